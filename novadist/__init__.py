@@ -1,0 +1,1 @@
+"""Speech emotion recognition for languages with no emotion labels."""

@@ -1,0 +1,1 @@
+"""Objectives that learn from unlabelled target clips."""

@@ -1,0 +1,1 @@
+"""The commands. Heavy libraries are imported only once a command runs."""

@@ -1,0 +1,1 @@
+"""A folder or manifest to records."""

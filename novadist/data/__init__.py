@@ -1,0 +1,1 @@
+"""Audio, shards and their index, batch plans and cached features."""

@@ -1,0 +1,1 @@
+"""Waveforms to frames, by pretrained speech encoders that run without padding."""

@@ -1,0 +1,1 @@
+"""The Poincaré ball, its Euclidean twin, and the Fréchet mean in either."""

@@ -1,0 +1,1 @@
+"""The NOVA-ARC network above the encoder."""

@@ -1,0 +1,70 @@
+"""`novadist prepare SRC OUT`"""
+
+import argparse
+from pathlib import Path
+
+from novadist.errors import NovadistError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    from novadist.corpora.known import CORPORA
+
+    parts = "; ".join(f"{name}: {', '.join(corpus.parts.values())}" for name, corpus in CORPORA.items() if corpus.parts)
+    add = parser.add_argument
+    add("src", type=Path, metavar="SRC", help="a corpus, a folder of audio, a manifest, or Parquet or tar files")
+    add("out", type=Path, metavar="OUT", help="a new or empty folder for the dataset")
+    add("--corpus", metavar="NAME", help=f"how to read the folder: {', '.join(CORPORA)}, folders or unlabelled")
+    add("--part", metavar="NAME", help=f"a part of the corpus, by default its first, or all ({parts})")
+    add(
+        "--classes",
+        metavar="A,B,C",
+        help="the labels to keep, or all (default: anger, disgust, fear, happy and sadness for a known corpus or for "
+        "data that has all five, and otherwise all)",
+    )
+    add("--map", action="append", default=[], metavar="OLD=NEW", help="rename a label; may be given several times")
+    add("--heldout", metavar="SHARE", help="the share of clips to hold out, as whole speakers (default: 0.2)")
+    add("--seed", metavar="N", help="decides who is held out (default: 0)")
+    add("--segment-seconds", metavar="S", help="cut longer recordings at pauses (default: 20)")
+    add(
+        "--max-skipped",
+        metavar="SHARE",
+        help="fail if more of the recordings are unusable (default: a tenth; in a small set ten, but at most half)",
+    )
+    add("--workers", metavar="N", help="processes that decode (default: one for each core, up to 16)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from pydantic import ValidationError
+
+    from novadist.data.overview import overview
+    from novadist.data.prepare import PrepareOptions, prepare
+    from novadist.data.spreadsheet import printable
+
+    given = {name: value for name in PrepareOptions.model_fields if (value := getattr(arguments, name)) is not None}
+    given["map"] = _renames(arguments.map)
+    if "classes" in given:
+        given["classes"] = "all" if arguments.classes.strip().lower() == "all" else arguments.classes.split(",")
+    try:
+        options = PrepareOptions(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag = "--" + str(problem["loc"][0]).replace("_", "-")
+        raise NovadistError(f"{flag} {problem['input']}: {problem['msg']}.") from error
+
+    try:
+        summary = prepare(arguments.src, arguments.out, options)
+    except NovadistError as error:
+        raise NovadistError(printable(str(error))) from error  # it may quote names and labels from the source
+    print(*map(printable, summary.notes), *[""] * bool(summary.notes), sep="\n", end="\n" * bool(summary.notes))
+    print(printable(f"Prepared {arguments.out}:"), "\n".join(overview(summary.dataset)))
+    return 0
+
+
+def _renames(values: list[str]) -> dict[str, str]:
+    renames = {}
+    for pair in ",".join(values).split(",") if values else []:
+        old, equals, new = pair.partition("=")
+        if not equals or not old.strip():
+            raise NovadistError(f"--map takes OLD=NEW, such as excited=happy, not {pair!r}.")
+        renames[old] = new
+    return renames

@@ -1,0 +1,46 @@
+"""What every reader of a folder or manifest returns."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Record(NamedTuple):
+    """One recording, or a span of one, and what is known about it."""
+
+    path: str
+    """The name by which the user knows it."""
+    file: str
+    """The file on disk that holds it."""
+    label: str | None = None
+    speaker: str | None = None
+    language: str | None = None
+    start: float = 0.0
+    end: float | None = None
+    extract: Callable[[str], bytes] | None = None
+    """Takes the audio out of `file`, where that is an archive. It can be pickled, and its repr is stable."""
+    problem: str | None = None
+    """Why it must be skipped, where the reader can already tell."""
+
+
+@dataclass
+class Listing:
+    """The records of a source, in an order that does not depend on their labels."""
+
+    kind: str
+    """The corpus's name, or the form of a user's own data."""
+    records: list[Record]
+    notes: list[str] = field(default_factory=list)
+    """What the user should know about how the source was read."""
+
+
+def tally(counts: Counter[str], most: int = 12) -> str:
+    """The largest counts on one line: `neutral 79, boredom 12`."""
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    rest = [f"and {len(ranked) - most:,} more"] if len(ranked) > most else []
+    return ", ".join([f"{name} {count:,}" for name, count in ranked[:most]] + rest)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

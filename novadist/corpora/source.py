@@ -1,0 +1,109 @@
+"""Telling what kind of source a path is, and listing its records."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from novadist.corpora.archives import read_parquet, read_shard
+from novadist.corpora.corpus import Corpus
+from novadist.corpora.files import find_files, is_audio, shown_path
+from novadist.corpora.folders import read_folders
+from novadist.corpora.known import CORPORA
+from novadist.corpora.manifest import read_manifest
+from novadist.corpora.records import Listing, Record, counted, tally
+from novadist.errors import NovadistError
+
+OWN_FOLDERS = ("folders", "unlabelled")
+METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+PACKED_SUFFIXES = (".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+
+
+def list_source(source: Path, corpus: str | None = None, part: str | None = None) -> Listing:
+    """The records of a corpus, a user's folder, a manifest, an archive or one recording. No audio is decoded."""
+    if not source.exists():
+        raise NovadistError(f"{source} does not exist.")
+    kind = None if corpus is None else _kind_named(corpus)
+    if kind and not source.is_dir():
+        raise NovadistError(f"--corpus says how to read a folder, and {source} is a file.")
+    listing = _list_folder(source, kind, part) if source.is_dir() else _list_file(source, source.parent)
+    if part and listing.kind not in CORPORA:
+        raise NovadistError(f"--part selects a part of a known corpus, and {source} was not read as one.")
+    if not listing.records:
+        raise NovadistError(" ".join([f"{source} gives no recordings.", *listing.notes]))
+    return listing
+
+
+def _kind_named(name: str) -> str:
+    kinds = {kind.replace("-", ""): kind for kind in (*CORPORA, *OWN_FOLDERS)}
+    if kind := kinds.get(re.sub(r"[-_ ]", "", name.lower())):
+        return kind
+    raise NovadistError(f"There is no corpus {name!r}. --corpus takes {', '.join(kinds.values())}.")
+
+
+def _list_file(file: Path, folder: Path) -> Listing:
+    name, suffix = shown_path(file, folder), file.suffix.lower()
+    if is_audio(file):
+        return Listing("unlabelled", [Record(name, str(file))])
+    if suffix in PACKED_SUFFIXES:
+        raise NovadistError(f"{file} is compressed. Unpack it, and pass what comes out.")
+    if file.name.lower() in METADATA_FILES:
+        return read_manifest(file, prefix=name.removesuffix(file.name))
+    if suffix == ".tar":
+        return read_shard(file, name)
+    return read_parquet(file, name) if suffix == ".parquet" else read_manifest(file)
+
+
+def _list_folder(folder: Path, kind: str | None, part: str | None) -> Listing:
+    files = list(find_files(folder))
+    used = audio = [file for file in files if is_audio(file)]
+    if kind is None and (tables := _describing_files(files, has_audio=bool(audio))):
+        listing = _joined([_list_file(file, folder) for file in tables])
+        used = tables + [Path(record.file) for record in listing.records if not record.extract]
+    elif not audio:
+        found = f" It holds: {_by_suffix(files)}. Unpack archives, and name a manifest itself." if files else ""
+        raise NovadistError(f"{folder} holds no audio files.{found}")
+    elif corpus := CORPORA.get(kind or "") if kind else _recognise(folder, audio):
+        if not any(map(corpus.parse, audio)):
+            raise NovadistError(f"No file in {folder} is named as in {corpus.title}, like {corpus.example}.")
+        listing = corpus.read(folder, audio, part)
+    else:
+        listing = read_folders(folder, audio, labelled=kind != "unlabelled")
+
+    if listing.kind not in CORPORA and (others := list(set(files) - set(used))):
+        advice = " To use a manifest, pass it in place of the folder." if listing.kind in OWN_FOLDERS else ""
+        listing.notes.append(f"Passed over {counted(len(others), 'other file')}: {_by_suffix(others)}.{advice}")
+    return listing
+
+
+def _describing_files(files: list[Path], has_audio: bool) -> list[Path]:
+    """The files that list the recordings: Hugging Face's metadata beside audio, or else shards, or else Parquet."""
+    if has_audio:
+        return [file for file in files if file.name.lower() in METADATA_FILES]
+    shards, tables = ([file for file in files if file.suffix.lower() == suffix] for suffix in (".tar", ".parquet"))
+    return shards or tables
+
+
+def _joined(listings: list[Listing]) -> Listing:
+    records = [record for listing in listings for record in listing.records]
+    notes = dict.fromkeys(note for listing in listings for note in listing.notes)
+    return Listing(listings[0].kind, records, list(notes))
+
+
+def _by_suffix(files: list[Path]) -> str:
+    return tally(Counter(file.suffix.lower() or "no extension" for file in files), most=6)
+
+
+def _recognise(folder: Path, audio: list[Path]) -> Corpus | None:
+    """The corpus that most of the files belong to. Any doubt is put to the user."""
+    patterns = {name: re.compile(corpus.pattern) for name, corpus in CORPORA.items()}
+    stems = [file.stem for file in audio]
+    matches = Counter(name for stem in stems for name, pattern in patterns.items() if pattern.fullmatch(stem))
+    if len(matches) == 1 and 2 * matches.total() > len(audio):
+        return CORPORA[next(iter(matches))]
+    if 10 * matches.total() < len(audio):  # a few of a user's own names may look like a corpus's by chance
+        return None
+    raise NovadistError(
+        f"{folder} is not clearly one corpus. Of its {counted(len(audio), 'audio file')}, these many are named as in "
+        f"a known one: {tally(matches)}. Pass one corpus's own folder, or say how to read this one with "
+        f"--corpus {' or '.join([*matches, *OWN_FOLDERS])}."
+    )

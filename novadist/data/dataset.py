@@ -1,0 +1,58 @@
+"""A prepared dataset, opened for reading."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from novadist.data.index import read_index
+from novadist.data.shards import check_shard, read_clip
+from novadist.data.workspace import UNFINISHED
+from novadist.errors import NovadistError
+from novadist.files import read_description
+
+VERSION = 1
+
+
+class Dataset:
+    """Opening reads only dataset.json and the shards' sizes. The index is loaded on first use, and not pickled."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = Path(path).absolute()
+        advice = f"Make one from it with: novadist prepare {path} OUT"
+        if (self.path / UNFINISHED).is_dir():
+            advice = "Its preparation did not finish. Run the same novadist prepare command again."
+        description = read_description(Path(path), "dataset", VERSION, advice)
+        try:
+            self.classes: list[str] = description["classes"]
+            self.fingerprint: str = description["fingerprint"]
+            self.corpus: str = description["corpus"]
+            self._clips: int = description["clips"]
+            self._shards = {shard["name"]: self.path / shard["name"] for shard in description["shards"]}
+            for shard in description["shards"]:
+                check_shard(self._shards[shard["name"]], shard["bytes"])
+        except (KeyError, TypeError) as error:
+            raise NovadistError(f"{self.path / 'dataset.json'} is damaged ({error!r}).") from error
+
+    def __len__(self) -> int:
+        return self._clips
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "index"}
+
+    @cached_property
+    def index(self) -> pa.Table:
+        return read_index(self.path, self._clips)
+
+    def column(self, name: str) -> np.ndarray:
+        """A column of the index. Text comes as objects, with None for null."""
+        return self.index[name].to_numpy()
+
+    def read(self, row: int) -> np.ndarray:
+        """One clip as float32 samples, checked against its checksum. Safe to call from several threads."""
+        shard, *place = (self.index[name][int(row)].as_py() for name in ("shard", "offset", "size", "checksum"))
+        if shard not in self._shards:
+            raise NovadistError(f"The index of {self.path} is damaged: it names an unknown shard, {shard!r}.")
+        return read_clip(self._shards[shard], *place)

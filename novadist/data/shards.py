@@ -1,0 +1,87 @@
+"""The shards' bytes: all that writes or reads them."""
+
+import hashlib
+import io
+import json
+import sys
+import tarfile
+import wave
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from novadist.data.audio import FULL_SCALE, SAMPLE_RATE
+from novadist.errors import NovadistError
+from novadist.files import atomic
+
+WAV_HEADER_BYTES = 44
+
+
+def encode_wav(audio: np.ndarray) -> bytes:
+    """A 16-bit WAV file of audio that is already in 16-bit steps."""
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, len(audio), "NONE", ""))
+        file.writeframes((audio * FULL_SCALE).astype(np.int16).tobytes())
+    return buffer.getvalue()
+
+
+def checksum(content: bytes) -> str:
+    """The first half of the SHA-256, in hexadecimal."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+class ShardWriter:
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+
+    def add(self, key: str, wav: bytes, fields: dict[str, Any]) -> int:
+        """Write KEY.json and KEY.wav. Returns the offset of the WAV file in the shard."""
+        self._writer.write({"__key__": key, "json": json.dumps(fields, ensure_ascii=False).encode(), "wav": wav})
+        # Members go in the order of their names, so the WAV file and its padding are the last thing written.
+        return int(self._writer.tarstream.offset) - len(wav) - (-len(wav) % tarfile.BLOCKSIZE)
+
+
+@contextmanager
+def write_shard(path: Path) -> Iterator[ShardWriter]:
+    from webdataset import TarWriter
+
+    # A fixed time, so that the same clips give the same bytes.
+    with (
+        atomic(path) as draft,
+        draft.open("wb", buffering=2**20) as file,
+        TarWriter(file, user="", group="", encoder=False, mtime=0) as writer,
+    ):
+        yield ShardWriter(writer)
+
+
+def keep_torch_out() -> None:
+    """For a process that only writes shards: webdataset spends seconds importing torch if it can, and needs none."""
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+
+
+def check_shard(shard: Path, size: int) -> None:
+    if not shard.is_file():
+        raise NovadistError(f"The shard {shard} is missing. Copy the dataset again, or prepare it again.")
+    if (found := shard.stat().st_size) != size:
+        raise _damaged(shard, f"it has {found:,} bytes, not {size:,}")
+
+
+def read_clip(shard: Path, offset: int, size: int, expected_checksum: str) -> np.ndarray:
+    try:
+        # Opened for each read, so that threads and forked processes share no position.
+        with shard.open("rb") as file:
+            file.seek(offset)
+            wav = file.read(size)
+    except OSError as error:
+        raise NovadistError(f"The shard {shard} cannot be read: {error.strerror}.") from error
+    if checksum(wav) != expected_checksum:
+        raise _damaged(shard, f"the clip at byte {offset:,} does not match its checksum")
+    return np.frombuffer(wav, "<i2", offset=WAV_HEADER_BYTES) * np.float32(1 / FULL_SCALE)
+
+
+def _damaged(shard: Path, reason: str) -> NovadistError:
+    return NovadistError(f"The shard {shard} is damaged: {reason}. Copy the dataset again, or prepare it again.")

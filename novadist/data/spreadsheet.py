@@ -1,0 +1,28 @@
+"""Users' text, written so that it stays text in a spreadsheet and on a terminal."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import IO
+
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# Control characters, marks that reverse the direction of text, and bytes of a file name that are not UTF-8.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def write_csv(file: IO[str], header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write to an open text file. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_inert, header))
+    writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    return ("'" if FORMULA.match(cell) else "") + printable(cell)
+
+
+def printable(text: str) -> str:
+    """The text on one line, with whatever a terminal would obey spelled out as an escape."""
+    return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

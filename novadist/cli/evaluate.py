@@ -1,0 +1,47 @@
+"""`novadist evaluate`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from novadist.cli.tables import SCORE_HEADER, overlap_warning, score_cells, table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="the model folder of a run")
+    parser.add_argument("data", type=Path, metavar="DATA", help="a labelled dataset from `novadist prepare`")
+    parser.add_argument("--split", choices=["all", "train", "heldout"], default="all", help="the speakers to score")
+    parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
+
+
+def _text(result: dict[str, Any]) -> str:
+    classes = result["classes"]
+    rows = [
+        [name, *counts, f"{100 * counts[index] / sum(counts):.1f}"]
+        for index, (name, counts) in enumerate(zip(classes, result["confusion"], strict=True))
+        if sum(counts)
+    ]
+    parts = [
+        table([SCORE_HEADER, overlap_warning, score_cells(result)], left=0),
+        table([["true \\ named", *classes, "recall %"], *rows]),
+    ]
+    if result["clips_left_out"]:
+        parts.append(f"Left out: {result['clips_left_out']:,} clips with no label, or with one that the model lacks.")
+    return "\n\n".join([*parts, *overlap_warning(result, "this dataset")])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from novadist.data.dataset import Dataset
+
+    dataset = Dataset(arguments.data)
+
+    from novadist.evaluation.evaluate import evaluate
+    from novadist.inference.recogniser import Recogniser
+    from novadist.progress import progress_bars
+
+    model = Recogniser(arguments.model)
+    with progress_bars() as listener:
+        result = evaluate(model, dataset, arguments.split, listener)
+    print(json.dumps(result, ensure_ascii=False) if arguments.json else _text(result))
+    return 0

@@ -1,0 +1,72 @@
+"""`novadist predict`."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from novadist.data.spreadsheet import printable
+from novadist.errors import NovadistError
+from novadist.files import atomic
+
+FORMATS = ("table", "csv", "jsonl", "parquet")
+EXTRAS = {
+    "embedding": "the clip's point in the ball",
+    "intensity": "that point's distance from the origin",
+    "tokens": "the prosody token of each frame",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="the model folder of a run")
+    parser.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets")
+    parser.add_argument("--format", choices=FORMATS, help="default: by the ending of --output, else table")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a new file to write, instead of printing")
+    for name, meaning in EXTRAS.items():
+        parser.add_argument(f"--{name}", action="store_true", help=f"add {meaning}")
+
+
+def _format(arguments: argparse.Namespace) -> str:
+    output = arguments.output
+    ending = output.suffix.lower()[1:] if output else ""
+    chosen = arguments.format or (ending if ending in FORMATS else "table")
+    if output and output.exists():
+        raise NovadistError(f"{output} exists already. Name another file, or delete it.")
+    if chosen == "parquet" and not output:
+        raise NovadistError("Parquet cannot be printed. Add --output FILE.")
+    if chosen == "table" and (arguments.embedding or arguments.tokens):
+        raise NovadistError("Embeddings and tokens do not fit in a table. Add --format jsonl, csv or parquet.")
+    return chosen
+
+
+def run(arguments: argparse.Namespace) -> int:
+    chosen = _format(arguments)
+
+    from novadist.inference.output import TEXT_WRITERS, write_parquet
+    from novadist.inference.prediction import Failure, Prediction, predict
+    from novadist.inference.recogniser import Recogniser
+    from novadist.inference.recordings import recordings_in
+
+    model = Recogniser(arguments.model)
+    recordings = [recording for path in arguments.audio for recording in recordings_in(path)]
+    times = ["start", "end"] if any(recording.span for recording in recordings) else []
+    fields = ["path", *times, "label", "probabilities", *(name for name in EXTRAS if getattr(arguments, name))]
+    failures = []
+
+    def predictions() -> Iterator[Prediction]:
+        for result in predict(model, recordings):
+            if isinstance(result, Failure):
+                failures.append(result)
+                print(printable(f"error: {result.path}: {result.reason}"), file=sys.stderr)
+            else:
+                yield result
+
+    if not arguments.output:
+        TEXT_WRITERS[chosen](sys.stdout, predictions(), fields, model.classes)
+    elif chosen == "parquet":
+        with atomic(arguments.output) as draft:
+            write_parquet(draft, predictions(), fields, model.classes)
+    else:
+        with atomic(arguments.output) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            TEXT_WRITERS[chosen](file, predictions(), fields, model.classes)
+    return 1 if failures else 0

@@ -1,0 +1,49 @@
+"""Text for the terminal."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from novadist.data.spreadsheet import printable
+
+if TYPE_CHECKING:
+    from novadist.training.config import Config
+
+
+def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
+    """Aligned columns: the first `left` of them to the left, and the rest to the right."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(cell.ljust(widths[i]) if i < left else cell.rjust(widths[i]) for i, cell in enumerate(row)).rstrip()
+        for row in cells
+    )
+
+
+def score_cells(scores: dict[str, Any]) -> list[str]:
+    return [f"{scores['clips']:,}", *(f"{100 * scores[name]:.1f}" for name in ("ua", "wa", "macro_f1"))]
+
+
+SCORE_HEADER = ["clips", "UA %", "WA %", "macro-F1 %"]
+
+
+def summary_table(summary: dict[str, Any]) -> str:
+    scored = summary["scores"]
+    if not scored:
+        return "There are no labelled clips to score."
+    lines = [table([["", *SCORE_HEADER], *([f"{s['dataset']} ({s['role']})", *score_cells(s)] for s in scored)])]
+    return "\n".join(lines + [line for s in scored for line in overlap_warning(s, s["dataset"])])
+
+
+def overlap_warning(scores: dict[str, Any], name: str) -> list[str]:
+    count = scores["clips_also_in_source"]
+    warning = (
+        f"Warning: training saw the labels of {count:,} scored clips of {printable(name)}, so the score is too high."
+    )
+    return [warning] if count else []
+
+
+def key_listing(config: "Config") -> str:
+    from novadist.training.config import describe_key
+
+    return "\n".join(f"{key}={json.dumps(value)}\n    {describe_key(key)}" for key, value in config.flat().items())

@@ -1,0 +1,55 @@
+"""`novadist train`."""
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from novadist.training.job import Job
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "novadist train [--config NAME_OR_FILE] data.source=DIR data.target=DIR run.dir=DIR [key=value ...]"
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="settings that replace the config's")
+    parser.add_argument(
+        "--config",
+        metavar="NAME_OR_FILE",
+        default=os.environ.get("NOVADIST_CONFIG"),
+        help="a shipped recipe, such as paper, or a YAML file (default: $NOVADIST_CONFIG, else the default recipe)",
+    )
+    parser.add_argument("--keys", action="store_true", help="list every key with its value and meaning, and stop")
+
+
+def _announcement(job: "Job") -> str:
+    config = job.config
+    target = f", adapting to {len(job.target):,}" if job.adapts else ""
+    return (
+        f"Training on {len(job.source):,} clips of {', '.join(job.classes)}{target}.\n"
+        f"{job.encoder.name}, {'frozen' if config.encoder.freeze else 'fine-tuned'}; "
+        f"{job.steps:,} steps on {config.cluster.workers} worker{'s' * (config.cluster.workers > 1)}."
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from novadist.cli.tables import key_listing, summary_table
+    from novadist.training.config import load_config
+
+    config = load_config(arguments.config, arguments.overrides)
+    if arguments.keys:
+        print(key_listing(config))
+        return 0
+
+    from novadist.runtime.launch import check, launch
+    from novadist.training.run_folder import is_finished
+
+    job = check(config)
+    finished = is_finished(job.folder)
+    if not finished:
+        print(_announcement(job), file=sys.stderr)
+    summary = launch(job)
+    if finished:
+        print(f"This run has finished already, and is left as it is: {job.folder}", file=sys.stderr)
+    print(summary_table(summary))
+    print(f"Model: {job.folder / 'model'}")
+    return 0

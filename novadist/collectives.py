@@ -1,0 +1,48 @@
+"""What the workers of one run say to each other."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Collectives:
+    """This worker's place in the run. The default is a run of one, which needs no process group."""
+
+    rank: int = 0
+    size: int = 1
+    device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one worker that writes the run's files."""
+        return self.rank == 0
+
+    def sum(self, value: Tensor) -> Tensor:
+        """The sum of every rank's `value`, the same on all ranks, with no gradient."""
+        if self.size == 1:
+            return value.detach()
+        total = value.detach().to(self.device, copy=True).contiguous()
+        dist.all_reduce(total)
+        return total.to(value.device)
+
+    def gather(self, rows: Tensor) -> tuple[Tensor, slice]:
+        """Every rank's rows in rank order, with no gradient, and where this rank's lie. Counts may differ."""
+        if self.size == 1:
+            return rows.detach(), slice(0, len(rows))
+        counts = torch.zeros(self.size, dtype=torch.long)
+        counts[self.rank] = len(rows)
+        sizes = self.sum(counts).tolist()
+        padded = rows.new_zeros(max(sizes), *rows.shape[1:], device=self.device)
+        padded[: len(rows)] = rows.detach()
+        parts = [torch.empty_like(padded) for _ in sizes]
+        dist.all_gather(parts, padded)
+        everyone = torch.cat([part[:size] for part, size in zip(parts, sizes, strict=True)])
+        start = sum(sizes[: self.rank])
+        return everyone.to(rows.device), slice(start, start + len(rows))
+
+    def wait(self) -> None:
+        """Return once every rank has got here."""
+        self.sum(torch.zeros(1)).item()

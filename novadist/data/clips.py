@@ -1,0 +1,56 @@
+"""Sets of clips from several datasets, as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from novadist.data.dataset import Dataset
+from novadist.data.windows import Windows
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Clips:
+    """Clips from a run's datasets. Each array has one entry for each clip."""
+
+    dataset: np.ndarray
+    """The position of the clip's dataset among the run's."""
+    row: np.ndarray
+    samples: np.ndarray
+    label: np.ndarray
+    window: np.ndarray
+    """Which of the clip's windows is meant."""
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Clips":
+        return Clips(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    @staticmethod
+    def join(parts: Sequence["Clips"]) -> "Clips":
+        nothing = np.zeros(0, dtype=np.int32)
+        return Clips(*(np.concatenate([nothing, *(getattr(p, field.name) for p in parts)]) for field in fields(Clips)))
+
+    def every_window(self, windows: Windows) -> tuple["Clips", np.ndarray]:
+        """Each clip once for each of its windows, and the position here of each entry's clip."""
+        counts = windows.counts(self.samples)
+        owner = np.repeat(np.arange(len(self)), counts)
+        return replace(self[owner], window=np.arange(len(owner)) - (counts.cumsum() - counts)[owner]), owner
+
+
+def clips_of(datasets: list[Dataset], position: int, split: str, classes: list[str] | None = None) -> Clips:
+    """One dataset's clips in `split`. Given `classes`, only those labelled with one of them; else all, unlabelled."""
+    dataset = datasets[position]
+    keep = np.ones(len(dataset), dtype=bool) if split == "all" else pc.equal(dataset.index["split"], split).to_numpy()
+    labels = np.full(len(dataset), UNLABELLED, dtype=np.int32)
+    if classes is not None:
+        found = pc.index_in(dataset.index["label"].cast(pa.string()), pa.array(classes, pa.string()))
+        labels = found.fill_null(UNLABELLED).to_numpy()
+        keep = keep & (labels != UNLABELLED)
+    rows = np.flatnonzero(keep).astype(np.int32)
+    return Clips(np.full_like(rows, position), rows, dataset.column("samples")[rows], labels[rows], np.zeros_like(rows))

@@ -1,0 +1,34 @@
+"""Which data a run reads, and how."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from novadist.options import Listed, Location, Options
+
+Split = Literal["all", "train", "heldout"]
+
+
+class DataOptions(Options):
+    source: Listed[Location] = ()
+    """The labelled dataset, as `novadist prepare` wrote it, or a list of them."""
+    target: Listed[Location] = ()
+    """The dataset to adapt to, or a list of them. Any labels in it serve only the final score."""
+    source_split: Split = "train"
+    """The source speakers to train on. Held-out ones are scored at the end."""
+    target_split: Split = "all"
+    """The target speakers to adapt to."""
+    max_seconds: float = Field(8.0, ge=0.1, le=30)
+    """Training crops longer clips to this length, and prediction averages windows of it."""
+    cache_dir: Location | None = None
+    """Where the output of frozen layers is kept between runs; null is $NOVADIST_CACHE or ~/.cache/novadist."""
+    cache_limit_gb: float = Field(20.0, ge=0)
+    """A run whose features would take more disk than this streams audio through the encoder instead."""
+
+    @property
+    def cache_folder(self) -> Path:
+        return (
+            self.cache_dir or Path(os.environ.get("NOVADIST_CACHE") or Path.home() / ".cache" / "novadist").absolute()
+        )

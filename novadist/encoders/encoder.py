@@ -1,0 +1,70 @@
+"""An encoder of any family: a frozen front end, then a transformer."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from novadist.encoders.families import family
+from novadist.encoders.packing import Lengths, pack, pool, pooled_length
+from novadist.encoders.spec import EncoderSpec
+from novadist.encoders.transformer import Transformer
+
+
+def native_precision(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies in it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def _computing_in(precision: torch.dtype, device: torch.device) -> torch.autocast:
+    # Here and not around the engine: DeepSpeed's own casting would take the head out of float32 too.
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16)
+
+
+class Context(nn.Module):
+    """The part of an encoder that can be trained: from the front end's packed frames to the head's."""
+
+    def __init__(self, transformer: Transformer, pool_frames: int, precision: torch.dtype) -> None:
+        super().__init__()
+        self.transformer = transformer
+        self.pool_frames, self.precision = pool_frames, precision
+
+    def forward(self, frames: Tensor, lengths: Lengths) -> tuple[Tensor, list[int]]:
+        with _computing_in(self.precision, frames.device):
+            frames = self.transformer(frames, lengths)
+        pooled = pool(frames, lengths, self.pool_frames).to(self.precision)
+        return pooled, [pooled_length(length, self.pool_frames) for length in lengths]
+
+
+class Encoder(nn.Module):
+    """Built without weights; `load_state_dict(weights, assign=True)` gives it some."""
+
+    def __init__(self, spec: EncoderSpec, precision: torch.dtype) -> None:
+        super().__init__()
+        self.spec, self.precision = spec, precision
+        with torch.device("meta"):
+            self.front_end = family(spec.family).front_end(spec).requires_grad_(False)
+            self.context = Context(family(spec.family).transformer(spec), spec.pool_frames, precision)
+
+    @torch.no_grad()
+    def front(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
+        """The front end's packed frames for 16 kHz waveforms."""
+        device = next(self.front_end.parameters()).device
+        with _computing_in(self.precision, device):
+            clips = [self.front_end(self._scaled(waveform.to(device))).to(self.precision) for waveform in waveforms]
+        return pack(clips)
+
+    def _scaled(self, waveform: Tensor) -> Tensor:
+        if self.spec.level:
+            waveform = waveform / (2 * waveform.abs().max()).clamp_min(1e-7)
+        if self.spec.standardise_waveform:
+            waveform = (waveform - waveform.mean()) / (waveform.var(correction=0) + 1e-7).sqrt()
+        return waveform
+
+    def forward(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
+        """Packed frames (frames, spec.output_width), and each clip's number of frames."""
+        return self.context(*self.front(waveforms))

@@ -1,0 +1,36 @@
+"""One module for each `model_type` of transformers that novadist can run."""
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from novadist.encoders.spec import EncoderSpec
+    from novadist.encoders.transformer import Transformer
+
+FAMILIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
+
+
+class Family(Protocol):
+    RENAMES: dict[str, str]
+    """Patterns that turn transformers' weight names into ours. The first that matches is used."""
+
+    def front_end(self, spec: "EncoderSpec") -> "nn.Module":
+        """Turns one waveform (samples,) into frames (frames, width). It is never trained."""
+
+    def transformer(self, spec: "EncoderSpec") -> "Transformer": ...
+
+    def frame_count(self, spec: "EncoderSpec", samples: int) -> int:
+        """How many frames the front end gives."""
+
+    def frame_width(self, spec: "EncoderSpec") -> int:
+        """How wide the front end's frames are."""
+
+    def shortened(self, depth: int) -> dict[str, Any]:
+        """Changes to the configuration with which transformers loads only what the first `depth` layers need."""
+
+
+def family(name: str) -> Family:
+    return cast(Family, importlib.import_module(f"{__name__}.{name}"))

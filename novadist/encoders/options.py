@@ -1,0 +1,49 @@
+"""Which encoder to use, and which of its layers."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from novadist.errors import NovadistError
+from novadist.options import Listed, Options
+
+NAMES = {
+    "voc2vec": "alkiskoudounas/voc2vec",
+    "wavlm": "microsoft/wavlm-base-plus",
+    "wav2vec2": "facebook/wav2vec2-base",
+    "mms": "facebook/mms-1b",
+    "mms-300m": "facebook/mms-300m",
+    "hubert": "facebook/hubert-base-ls960",
+    "whisper": "openai/whisper-small",
+    **{f"whisper-{size}": f"openai/whisper-{size}" for size in ("tiny", "base", "small", "medium", "large-v3")},
+}
+
+
+def _layer(value: Any) -> int | float:
+    text = str(value).strip()
+    if text.isdecimal() and int(text) >= 1:
+        return int(text)
+    if text.replace(".", "", 1).isdecimal() and 0 < float(text) <= 1:
+        return float(text)
+    raise ValueError("a layer is a whole number from 1, or a fraction of the depth such as 0.5 or 1.0")
+
+
+class EncoderOptions(Options):
+    name: str = Field("whisper", min_length=1)
+    """voc2vec, wavlm, wav2vec2, mms, mms-300m, hubert, whisper, whisper-SIZE, a Hub id or a local folder."""
+    freeze: bool = True
+    """Keep the pretrained weights. The convolutional front end is frozen either way."""
+    layers: Listed[Annotated[int | float, BeforeValidator(_layer)]] = Field((0.5,), min_length=1)
+    """Layers whose outputs are joined: numbers from 1, or fractions of the depth (1.0 is the last layer)."""
+    pool_frames: int = Field(1, ge=1)
+    """Average the 20 ms frames in even runs of at most this many."""
+    level: bool = True
+    """Scale each clip to one peak level first, so that a recording's gain does not matter."""
+    dropout: float | None = Field(None, ge=0, lt=1)
+    """One rate for all dropout in a fine-tuned encoder; null keeps the checkpoint's rates."""
+
+    def layer_numbers(self, depth: int) -> tuple[int, ...]:
+        numbers = {layer if isinstance(layer, int) else max(1, int(layer * depth + 0.5)) for layer in self.layers}
+        if max(numbers) > depth:
+            raise NovadistError(f"encoder.layers asks for layer {max(numbers)}, but {self.name} has {depth} layers.")
+        return tuple(sorted(numbers))

@@ -1,0 +1,112 @@
+"""From a checkpoint of transformers to an `Encoder`."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from novadist.encoders.encoder import Encoder
+from novadist.encoders.families import FAMILIES, family
+from novadist.encoders.hub import checkpoint_folder, full_name, weights_digest
+from novadist.encoders.options import EncoderOptions
+from novadist.encoders.spec import EncoderSpec
+from novadist.errors import NovadistError
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """Keeps transformers' report on the weights that we leave unused off the terminal, and names the encoder."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except NovadistError:
+        raise
+    except Exception as error:  # a damaged file surfaces as an error of JSON, safetensors, pickle or torch
+        raise NovadistError(f"The encoder {name} cannot be read: {error}") from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def describe(options: EncoderOptions) -> EncoderSpec:
+    """Download the encoder if need be, and check it against `options`, without loading its weights."""
+    name = full_name(options.name)
+    folder = checkpoint_folder(name)
+    with _reading(name):
+        from transformers import AutoConfig
+
+        model_type = json.loads((folder / "config.json").read_bytes()).get("model_type")
+        if model_type not in FAMILIES:
+            raise NovadistError(f"The encoder {name} is of type {model_type}; novadist runs {', '.join(FAMILIES)}.")
+        config = AutoConfig.from_pretrained(folder)
+        preprocessor = folder / "preprocessor_config.json"
+        stated = json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {}
+    settings = json.loads(config.to_json_string(use_diff=False))
+    for key in ("_name_or_path", "transformers_version", "id2label", "label2id", "suppress_tokens"):
+        settings.pop(key, None)
+    if options.dropout is not None:
+        settings |= {key: options.dropout for key in settings if key.endswith("dropout")}
+    return EncoderSpec(
+        name=Path(name).name if Path(name).is_absolute() else name,
+        digest=weights_digest(folder),
+        family=model_type,
+        config=settings,
+        # The defaults of transformers' feature extractors: on for raw waveforms, off for Whisper.
+        standardise_waveform=stated.get("do_normalize", "conv_dim" in settings),
+        depth=config.num_hidden_layers,
+        width=config.hidden_size,
+        layers=options.layer_numbers(config.num_hidden_layers),
+        pool_frames=options.pool_frames,
+        level=options.level,
+    )
+
+
+def our_weights(theirs: dict[str, Tensor], encoder: Encoder) -> dict[str, Tensor]:
+    """Those of transformers' tensors that `encoder` uses, under its names, with query, key and value joined."""
+    renamed = {}
+    for name, tensor in theirs.items():
+        for pattern, replacement in family(encoder.spec.family).RENAMES.items():
+            if match := re.match(pattern, name):
+                for start in match.expand(replacement).split("|"):
+                    renamed[start.replace("transformer.", "context.transformer.") + name[match.end() :]] = tensor
+                break
+    for name in [name for name in renamed if ".attention.q." in name]:
+        query, key, value = (renamed.get(name.replace(".q.", f".{part}.")) for part in "qkv")
+        if query is not None and value is not None:
+            # Whisper's keys have no bias. One would shift all of a query's scores alike, and change nothing.
+            parts = [query, torch.zeros_like(query) if key is None and query.ndim == 1 else key, value]
+            renamed[name.replace(".q.", ".qkv.")] = torch.cat([part for part in parts if part is not None])
+    return {name: renamed[name] for name in encoder.state_dict() if name in renamed}
+
+
+def load_pretrained(name: str, spec: EncoderSpec, precision: torch.dtype) -> Encoder:
+    """The encoder `name`, which `spec` describes, with its pretrained weights, in evaluation mode."""
+    from transformers import AutoModel
+
+    folder, encoder = checkpoint_folder(name), Encoder(spec, precision)
+    with _reading(name), torch.random.fork_rng(devices=[]):
+        model, report = AutoModel.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, **family(spec.family).shortened(spec.layers[-1])
+        )
+    # transformers fills the gaps in a checkpoint with random numbers.
+    loaded = {key: tensor for key, tensor in model.state_dict().items() if key not in report["missing_keys"]}
+    weights = our_weights(loaded, encoder)
+    lacking = [
+        key for key, wanted in encoder.state_dict().items() if key not in weights or weights[key].shape != wanted.shape
+    ]
+    if lacking:
+        raise NovadistError(
+            f"The encoder {name} lacks {len(lacking)} of the weights that its config.json promises, "
+            f"such as {lacking[0]}. Download or save it again."
+        )
+    encoder.load_state_dict(weights, assign=True)
+    return encoder.eval()

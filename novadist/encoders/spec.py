@@ -1,0 +1,32 @@
+"""Everything about an encoder but its weights."""
+
+from typing import Any
+
+from novadist.options import Options
+
+
+class EncoderSpec(Options):
+    """Stored in saved models, which is why they open without transformers or the Hub."""
+
+    name: str
+    """The Hub id or folder name that the weights came from."""
+    digest: str
+    """A hash of the pretrained weights."""
+    family: str
+    """A module in `novadist.encoders.families`, named after transformers' `model_type`."""
+    config: dict[str, Any]
+    """The checkpoint's configuration, with transformers' defaults filled in."""
+    standardise_waveform: bool
+    depth: int
+    width: int
+    layers: tuple[int, ...]
+    pool_frames: int
+    level: bool
+
+    @property
+    def output_width(self) -> int:
+        return self.width * len(self.layers)
+
+    @property
+    def reaches_last_layer(self) -> bool:
+        return self.layers[-1] == self.depth

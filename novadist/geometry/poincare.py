@@ -1,0 +1,88 @@
+"""The Poincaré ball of curvature −c."""
+
+import math
+
+import torch
+from torch import Tensor
+
+# The limit of √c‖v‖. Möbius fusion can double it, and 1 − tanh(5) = 9e-5 still has three digits in float32.
+MAX_RADIUS = 2.5
+_TINY = 1e-12
+
+
+def _norm(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+
+
+def _margin(x: Tensor) -> float:
+    """How near a point of this precision may come to the rim."""
+    return 16 * torch.finfo(x.dtype).eps
+
+
+class PoincareBall:
+    def __init__(self, curvature: float) -> None:
+        self.c = curvature
+        self.root = math.sqrt(curvature)
+
+    def _radius(self, x: Tensor) -> Tensor:
+        """√c‖x‖, safe to divide by."""
+        return (self.root * _norm(x)).clamp_min(_TINY)
+
+    def _gap(self, x: Tensor) -> Tensor:
+        """1 − c‖x‖², safe to divide by."""
+        return (1 - self.c * _norm(x).square()).clamp_min(_margin(x))
+
+    def bound(self, tangent: Tensor) -> Tensor:
+        """v · tanh(s) / s, with s = √c‖v‖ / MAX_RADIUS."""
+        share = self._radius(tangent) / MAX_RADIUS
+        return tangent * (share.tanh() / share)
+
+    def exp0(self, tangent: Tensor) -> Tensor:
+        """tanh(√c‖v‖) · v / (√c‖v‖)."""
+        radius = self._radius(tangent)
+        return tangent * (radius.tanh().clamp_max(1 - _margin(tangent)) / radius)
+
+    def log0(self, point: Tensor) -> Tensor:
+        """artanh(√c‖x‖) · x / (√c‖x‖)."""
+        radius = self._radius(point)
+        return point * (radius.clamp_max(1 - _margin(point)).atanh() / radius)
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        """x ⊕ y = (g(x)(x + y) + c‖x + y‖² x) / (g(x) g(y) + c‖x + y‖²), with g(x) = 1 − c‖x‖².
+
+        This is Möbius addition rearranged so that no large terms cancel near the rim.
+        """
+        both = x + y
+        gap, reach = self._gap(x), self.c * _norm(both).square()
+        divisor = gap * self._gap(y) + reach
+        return torch.addcmul(both * (gap / divisor), x, reach / divisor)
+
+    def _half_distance(self, x: Tensor, y: Tensor) -> Tensor:
+        """√c · d(x, y) / 2 = arsinh(√c‖x − y‖ / √(g(x) g(y))), which keeps its digits where artanh would not."""
+        return (self.root * _norm(x - y) * (self._gap(x) * self._gap(y)).rsqrt()).asinh()
+
+    def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
+        return (2 / self.root * self._half_distance(x, y)).square().squeeze(-1)
+
+    def nearest(self, points: Tensor, candidates: Tensor) -> Tensor:
+        """For a fixed x, d(x, q) grows with ‖x − q‖² / g(q)."""
+        squares = torch.addmm(candidates.square().sum(1), points, candidates.T, alpha=-2)
+        return squares.add_(_norm(points).square()).div_(self._gap(candidates).T).argmin(1)
+
+    def at_rim(self, tangent: Tensor) -> Tensor:
+        return self._radius(tangent).squeeze(-1) > 0.99 * MAX_RADIUS
+
+    def mean_terms(self, points: Tensor, estimate: Tensor) -> Tensor:
+        """The points on the hyperboloid, weighted by δ / sinh δ, with δ = √c · d(point, estimate).
+
+        δ² is concave in cosh δ, which is linear in hyperboloid coordinates. So the normalised sum of these
+        terms never has a larger sum of squared distances than `estimate`, and equals it only at the mean.
+        """
+        delta = (2 * self._half_distance(points, estimate)).clamp_min(_TINY)
+        gap = self._gap(points)
+        return torch.cat([2 - gap, 2 * self.root * points], dim=-1) * (delta / delta.sinh() / gap)
+
+    def mean_from_sum(self, total: Tensor) -> Tensor:
+        time, space = total[:, :1], total[:, 1:]
+        length = ((time - _norm(space)) * (time + _norm(space))).clamp_min(0).sqrt()
+        return space / (self.root * (time + length)).clamp_min(_TINY)

@@ -1,0 +1,74 @@
+"""Predictions written as a table, CSV, JSON Lines or Parquet, a row at a time."""
+
+import json
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from novadist.data.spreadsheet import printable, write_csv
+from novadist.inference.prediction import Prediction
+
+
+def _record(prediction: Prediction, fields: Sequence[str]) -> dict[str, Any]:
+    record = {name: getattr(prediction, name) for name in fields}
+    return record | {name: round(record[name], 3) for name in ("start", "end") if record.get(name) is not None}
+
+
+def write_jsonl(file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
+    for prediction in predictions:
+        print(json.dumps(_record(prediction, fields)), file=file)
+
+
+def write_sheet(file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
+    """A column for each class's probability. Lists go in one cell, as JSON."""
+
+    def cells(prediction: Prediction) -> Iterable[object]:
+        for name, value in _record(prediction, fields).items():
+            if name == "probabilities":
+                yield from map(value.get, classes)
+            else:
+                yield json.dumps(value) if isinstance(value, list) else value
+
+    # A class may share its name with another column.
+    columns = [f"p_{name}" for name in classes] if set(classes) & set(fields) else classes
+    header = [column for name in fields for column in (columns if name == "probabilities" else [name])]
+    write_csv(file, header, map(cells, predictions))
+
+
+def write_table(file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
+    """The path comes last, so that the columns line up without waiting for the longest."""
+    names = [printable(name) for name in classes]
+    times = [name for name in ("start", "end") if name in fields]
+    numbers = [*names, *(["intensity"] if "intensity" in fields else [])]
+    width = max(7, *map(len, names))
+
+    def line(moments: Iterable[str], label: str, values: Iterable[str], path: str) -> None:
+        right = [value.rjust(max(4, len(name))) for value, name in zip(values, numbers, strict=True)]
+        print(*(moment.rjust(8) for moment in moments), label.ljust(width), *right, path, sep="  ", file=file)
+
+    def shown(value: float | None) -> str:
+        return "" if value is None else f"{value:.2f}"
+
+    line(times, "label", numbers, "path")
+    for found in predictions:
+        values = [*map(found.probabilities.get, classes), found.intensity][: len(numbers)]
+        line(
+            [shown(getattr(found, t)) for t in times], printable(found.label), map(shown, values), printable(found.path)
+        )
+
+
+def write_parquet(path: Path, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    types = {"path": pa.string(), "label": pa.string(), "embedding": pa.list_(pa.float32())}
+    types |= {"tokens": pa.list_(pa.int32()), "probabilities": pa.struct(dict.fromkeys(classes, pa.float64()))}
+    schema = pa.schema({name: types.get(name, pa.float64()) for name in fields})
+    records = (_record(found, fields) | {"path": found.path.encode(errors="backslashreplace")} for found in predictions)
+    with pq.ParquetWriter(path, schema) as writer:
+        while rows := list(islice(records, 10_000)):
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+TEXT_WRITERS = {"table": write_table, "csv": write_sheet, "jsonl": write_jsonl}

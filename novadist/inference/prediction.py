@@ -1,0 +1,93 @@
+"""Predictions for recordings of any length: one for each, or a timeline."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from novadist.data.audio import SEGMENT_SECONDS, SilentAudio
+from novadist.errors import NovadistError
+from novadist.inference.recogniser import Heard, Recogniser
+from novadist.inference.recordings import Recording
+from novadist.inference.silence import is_background
+
+SILENCE = "silence"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    label: str
+    """One of the model's classes, or `silence`."""
+    probabilities: dict[str, float]
+    """By class. Empty for silence."""
+    start: float | None = None
+    """Seconds into the file, in a timeline or for a part of a file."""
+    end: float | None = None
+    embedding: list[float] = field(default_factory=list, repr=False)
+    """The point in the Poincaré ball. Of a recording in several segments, the longest one's."""
+    intensity: float | None = None
+    """That point's distance from the origin, after the lens."""
+    tokens: list[int] = field(default_factory=list, repr=False)
+    """The codeword of each frame."""
+
+
+class Failure(NamedTuple):
+    path: str
+    reason: str
+
+
+class _Piece(NamedTuple):
+    number: int
+    recording: Recording
+    start: float = 0.0
+    end: float = 0.0
+    problem: str | None = None
+
+
+def _pieces(recordings: Iterable[Recording], longest: float) -> Iterator[tuple[_Piece, np.ndarray | None]]:
+    for number, recording in enumerate(recordings):
+        yield _Piece(number, recording), None  # so that a recording with no sound in it still gets its row
+        try:
+            for start, end, audio in recording.segments(longest):
+                yield _Piece(number, recording, start, end), None if is_background(audio) else audio
+        except SilentAudio:
+            pass
+        except NovadistError as error:
+            yield _Piece(number, recording, problem=str(error)), None
+
+
+def _named(model: Recogniser, path: str, heard: Heard, start: float | None, end: float | None) -> Prediction:
+    label = model.classes[int(heard.probabilities.argmax())]
+    probabilities = dict(zip(model.classes, heard.probabilities.tolist(), strict=True))
+    return Prediction(path, label, probabilities, start, end, heard.embedding.tolist(), heard.intensity, heard.tokens)
+
+
+def _whole(model: Recogniser, pieces: Iterator[tuple[_Piece, Heard | None]]) -> Iterator[Prediction | Failure]:
+    """The mean of the segments' probabilities, weighted by their durations."""
+    recording = next(pieces)[0].recording
+    start, end = recording.span or (None, None)
+    total, tokens, longest = np.zeros(len(model.classes)), [], None
+    for piece, heard in pieces:
+        if piece.problem:
+            yield Failure(recording.path, piece.problem)
+            return
+        if heard:
+            total += (piece.end - piece.start) * heard.probabilities
+            tokens += heard.tokens
+            if longest is None or piece.end - piece.start > longest[0]:
+                longest = (piece.end - piece.start, heard)
+    if longest is None:
+        yield Prediction(recording.path, SILENCE, {}, start, end)
+    else:
+        yield _named(
+            model, recording.path, longest[1]._replace(probabilities=total / total.sum(), tokens=tokens), start, end
+        )
+
+
+def predict(model: Recogniser, recordings: Iterable[Recording]) -> Iterator[Prediction | Failure]:
+    heard = model.stream_with_gaps(_pieces(recordings, SEGMENT_SECONDS))
+    for _, pieces in groupby(heard, key=lambda found: found[0].number):
+        yield from _whole(model, pieces)

@@ -1,0 +1,95 @@
+"""A trained model, ready to name emotions."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from novadist.data.audio import SAMPLE_RATE
+from novadist.data.windows import Windows
+from novadist.encoders.encoder import Encoder, native_precision
+from novadist.errors import NovadistError
+from novadist.inference.saved import LABELLED_AUDIO, model_folder, read_model_description, read_model_weights
+from novadist.model.head import Head
+
+# Enough audio for efficient matrix products, and little enough for a laptop's memory.
+BATCH_SECONDS = 40
+BATCH_CLIPS = 256
+Tag = TypeVar("Tag")
+
+
+class Heard(NamedTuple):
+    """What a model makes of one clip. A long clip gets the mean of its windows."""
+
+    probabilities: np.ndarray
+    embedding: np.ndarray
+    """A point in the ball."""
+    intensity: float
+    """The embedding's distance from the origin."""
+    tokens: list[int]
+
+
+class Recogniser(nn.Module):
+    def __init__(self, path: Path, device: str | None = None) -> None:
+        super().__init__()
+        folder = model_folder(path)
+        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.description = description = read_model_description(folder)
+        self.classes, self.windows = description.classes, Windows(description.max_seconds)
+        precision = native_precision(place) if description.precision == "bf16" else torch.float32
+        self.encoder = Encoder(description.encoder, precision)
+        self.head = Head(description.head, description.encoder.output_width, len(self.classes))
+        weights = read_model_weights(folder)
+        try:
+            self.labelled_audio: np.ndarray = weights.pop(LABELLED_AUDIO).numpy()
+            self.load_state_dict(weights, assign=True)
+        except (RuntimeError, KeyError) as error:
+            detail = str(error).splitlines()[-1].strip()[:200]
+            raise NovadistError(f"The weights in {folder} do not match its model.json: {detail}") from error
+        self.to(place).eval()
+
+    @torch.inference_mode()
+    def hear(self, clips: Sequence[np.ndarray]) -> list[Heard]:
+        """`clips` are as `novadist.data.audio` gives them."""
+        if not clips:
+            return []
+        cuts = [self.windows.cut(clip) for clip in clips]
+        frames, lengths = self.encoder([torch.from_numpy(window) for cut in cuts for window in cut])
+        reading, geometry = self.head(frames, lengths), self.head.geometry
+        counts, codes, remaining = [len(cut) for cut in cuts], iter(reading.codes.tolist()), iter(lengths)
+        logits, pooled = (
+            torch.stack([part.mean(0) for part in values.cpu().double().split(counts)])
+            for values in (reading.logits, reading.pooled)
+        )
+        points = geometry.exp0(pooled)
+        radii = geometry.squared_distance(points, torch.zeros_like(points)).sqrt().tolist()
+        tokens = [list(islice(codes, sum(islice(remaining, count)))) for count in counts]
+        return [Heard(*found) for found in zip(logits.softmax(1).numpy(), points.numpy(), radii, tokens, strict=True)]
+
+    def stream(self, clips: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, Heard]]:
+        """Each tag with what was heard in its clip, in order and in bounded memory."""
+        for tag, heard in self.stream_with_gaps(clips):
+            assert heard is not None
+            yield tag, heard
+
+    def stream_with_gaps(self, clips: Iterable[tuple[Tag, np.ndarray | None]]) -> Iterator[tuple[Tag, Heard | None]]:
+        """The same, where a tag with no clip keeps its place."""
+        for batch in _batched(clips):
+            heard = iter(self.hear([audio for _, audio in batch if audio is not None]))
+            for tag, audio in batch:
+                yield tag, None if audio is None else next(heard)
+
+
+def _batched(clips: Iterable[tuple[Tag, np.ndarray | None]]) -> Iterator[list[tuple[Tag, np.ndarray | None]]]:
+    batch, samples = [], 0
+    for tag, audio in clips:
+        batch.append((tag, audio))
+        samples += 0 if audio is None else len(audio)
+        if samples >= BATCH_SECONDS * SAMPLE_RATE or len(batch) >= BATCH_CLIPS:
+            yield batch
+            batch, samples = [], 0
+    yield batch

@@ -1,0 +1,59 @@
+"""What `predict` can be pointed at: files, folders, manifests and prepared datasets."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from novadist.corpora.files import find_audio
+from novadist.corpora.records import Record
+from novadist.corpora.source import list_source
+from novadist.data.audio import AudioError, Segment, read_segments
+from novadist.data.dataset import Dataset
+from novadist.errors import NovadistError
+
+LISTING_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".tar", ".xlsx")
+
+
+class Recording(NamedTuple):
+    path: str
+    """The name by which the user knows it."""
+    segments: Callable[[float], Iterator[Segment]]
+    """Its clips, given the most seconds that one may last. Raises `NovadistError` if it cannot be read."""
+    span: tuple[float, float | None] | None = None
+    """Start and end, if it is only a part of its file."""
+
+
+def _from_record(record: Record, longest: float) -> Iterator[Segment]:
+    if record.problem:
+        raise AudioError(record.problem)
+    source = record.extract(record.file) if record.extract else Path(record.file)
+    return read_segments(source, record.start, record.end, longest)
+
+
+def _from_dataset(dataset: Dataset, row: int, longest: float) -> Iterator[Segment]:
+    yield Segment(dataset.index["start"][row].as_py(), dataset.index["end"][row].as_py(), dataset.read(row))
+
+
+def _listed(path: Path) -> list[Recording]:
+    if (path / "dataset.json").is_file():
+        dataset = Dataset(path)
+        rows = zip(*(dataset.index[name].to_pylist() for name in ("path", "start", "end")), strict=True)
+        return [Recording(name, partial(_from_dataset, dataset, row), (a, b)) for row, (name, a, b) in enumerate(rows)]
+    if path.is_dir() and (files := find_audio(path)):
+        records = [Record(str(file), str(file)) for file in files]
+    elif path.is_dir() or path.suffix.lower() in LISTING_SUFFIXES:
+        records = list_source(path).records
+    else:
+        records = [Record(str(path), str(path))]
+    return [
+        Recording(r.path, partial(_from_record, r), (r.start, r.end) if r.start or r.end else None) for r in records
+    ]
+
+
+def recordings_in(path: Path) -> list[Recording]:
+    """A path that cannot be listed becomes one recording that fails, so that the other paths go on."""
+    try:
+        return _listed(path)
+    except (NovadistError, OSError) as error:
+        return [Recording(str(path), partial(_from_record, Record(str(path), "", problem=str(error))))]

@@ -1,0 +1,58 @@
+"""The `model/` folder: JSON and safetensors, so that opening one runs no code."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from novadist.encoders.spec import EncoderSpec
+from novadist.errors import NovadistError
+from novadist.files import atomic, read_description, write_description
+from novadist.model.options import ModelOptions
+from novadist.options import Options
+
+VERSION = 1
+WEIGHTS = "weights.safetensors"
+LABELLED_AUDIO = "labelled_audio"
+"""The one tensor in the weights file that is no weight: a mark of each clip whose label training saw."""
+
+
+class Description(Options):
+    classes: list[str]
+    encoder: EncoderSpec
+    head: ModelOptions
+    max_seconds: float
+    precision: Literal["fp32", "bf16"]
+
+
+def save_model(folder: Path, description: Description, weights: dict[str, Tensor]) -> None:
+    with atomic(folder) as draft:
+        write_description(draft, "model", VERSION, description.model_dump(mode="json"))
+        save_file({name: tensor.cpu().contiguous() for name, tensor in weights.items()}, draft / WEIGHTS)
+        # safetensors makes its file private; colleagues who may read the description may read the weights.
+        (draft / WEIGHTS).chmod((draft / "model.json").stat().st_mode)
+
+
+def model_folder(path: Path) -> Path:
+    """A run's folder stands for its model."""
+    return path / "model" if (path / "run.json").exists() else path
+
+
+def read_model_description(folder: Path) -> Description:
+    content = read_description(folder, "model", VERSION, "Name the `model` folder of a finished run.")
+    try:
+        return Description.model_validate({k: v for k, v in content.items() if k not in ("format", "version")})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise NovadistError(f"{folder / 'model.json'} is damaged at {where}: {problem['msg']}.") from error
+
+
+def read_model_weights(folder: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(folder / WEIGHTS)
+    except (SafetensorError, FileNotFoundError) as error:
+        raise NovadistError(f"{folder / WEIGHTS} is missing or damaged ({error}). Copy the model again.") from error

@@ -1,0 +1,75 @@
+"""The network above the encoder: ball, codebook, fusion, bottleneck, lens, pooling, classifier."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from novadist.encoders.packing import Lengths, owners, sum_by
+from novadist.geometry.base import Geometry
+from novadist.geometry.euclidean import Euclidean
+from novadist.geometry.poincare import PoincareBall
+from novadist.model.codebook import Codebook
+from novadist.model.fusion import Fusion
+from novadist.model.lens import Lens
+from novadist.model.options import ModelOptions
+from novadist.model.pooling import AttentionPooling
+
+# The norm of projected frames and codewords at first. PyTorch's usual start gives about 9, which is the rim.
+START_NORM = 0.5
+
+
+class Reading(NamedTuple):
+    """What the head makes of some clips."""
+
+    logits: Tensor
+    """(clips, classes)"""
+    pooled: Tensor
+    """(clips, bottleneck): a tangent vector, whose exp0 is the clip's embedding."""
+    quantisation_error: Tensor
+    """(clips,): the VQ loss summed over each clip's frames."""
+    codes: Tensor
+    """(frames,): the prosody tokens. Empty without a codebook."""
+    at_rim: Tensor
+    """(frames,): whether the frame's projection has run into the bound."""
+    alpha: Tensor
+    """(1,): the lens's power."""
+
+
+def geometry_of(options: ModelOptions) -> Geometry:
+    return PoincareBall(options.curvature) if options.geometry == "hyperbolic" else Euclidean()
+
+
+class Head(nn.Module):
+    def __init__(self, options: ModelOptions, input_width: int, classes: int) -> None:
+        super().__init__()
+        self.geometry = geometry = geometry_of(options)
+        self.projection = nn.Linear(input_width, options.width)
+        nn.init.normal_(self.projection.weight, std=START_NORM / (input_width * options.width) ** 0.5)
+        nn.init.zeros_(self.projection.bias)
+        self.codebook: Codebook | None = None
+        if options.fusion != "continuous":
+            self.codebook = Codebook(geometry, options.codebook_size, options.width, options.commitment, START_NORM)
+        self.fusion = Fusion(geometry, options.fusion, options.width)
+        self.bottleneck = nn.Linear(options.width, options.bottleneck)
+        self.lens = Lens() if options.lens else None
+        self.pooling = AttentionPooling(options.bottleneck)
+        self.classifier = nn.Linear(options.bottleneck, classes)
+
+    def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
+        geometry, owner = self.geometry, owners(lengths, frames.device)
+        tangent = geometry.bound(self.projection(frames.float()))
+        at_rim = geometry.at_rim(tangent)
+
+        codes, error, alpha = owner[:0], tangent.new_zeros(len(tangent)), tangent.new_ones(1)
+        if self.codebook is not None:
+            points = geometry.exp0(tangent)
+            tokens, codes, error = self.codebook(tangent, points)
+            tangent = self.fusion(tangent, points, tokens)
+
+        # The bottleneck and the lens each end in exp0 and the next stage starts with log0: the two cancel.
+        tangent = geometry.bound(self.bottleneck(tangent))
+        if self.lens is not None:
+            tangent, alpha = self.lens(tangent)
+            tangent = geometry.bound(tangent)
+        pooled = self.pooling(tangent, owner, len(lengths))
+        return Reading(self.classifier(pooled), pooled, sum_by(error, owner, len(lengths)), codes, at_rim, alpha)

@@ -1,0 +1,83 @@
+"""The engine of a run with workers: DeepSpeed's ZeRO, stages 0 to 3."""
+
+import math
+from typing import Any
+
+import deepspeed
+from deepspeed.utils import (
+    safe_get_full_fp32_param,
+    safe_get_full_optimizer_state,
+    safe_set_full_optimizer_state,
+    safe_set_local_optimizer_state,
+)
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from novadist.collectives import Collectives
+from novadist.encoders.packing import Lengths
+from novadist.model.head import Reading
+from novadist.training.engine import Engine
+from novadist.training.learner import Learner
+from novadist.training.options import TrainOptions
+
+MAX_BUCKET = 25_000_000
+
+
+def zero_settings(stage: int, parameters: int) -> dict[str, Any]:
+    # DeepSpeed's own buckets hold 500 million values, and it allocates them anew in every step.
+    bucket = min(parameters, MAX_BUCKET)
+    return {"stage": stage, "reduce_bucket_size": bucket, "allgather_bucket_size": MAX_BUCKET}
+
+
+class ZeroEngine(Engine):
+    """Needs an initialised process group. Precision is left to the encoder: DeepSpeed's would reach the ball."""
+
+    def __init__(self, learner: Learner, options: TrainOptions, stage: int, ranks: Collectives) -> None:
+        self.stage, self.ranks = stage, ranks
+        super().__init__(learner, options)
+
+    def _start(self) -> None:
+        # Otherwise the first start on a CPU spends a minute in a C++ compiler, for an all-reduce that gloo has.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        settings = {
+            "train_micro_batch_size_per_gpu": 1,  # DeepSpeed wants a number, but never sees our batches
+            "gradient_clipping": self.options.clip_norm,
+            "zero_optimization": zero_settings(self.stage, sum(p.numel() for p in self.learner.parameters())),
+        }
+        self.engine = deepspeed.initialize(model=self.learner, optimizer=self.optimiser, config=settings)[0]
+        zero = self.engine.optimizer
+        if self.stage == 0:
+            super()._start()
+        elif self.stage < 3:
+            self._start_moments(zero.single_partition_of_fp32_groups)
+            # Left to itself, DeepSpeed links the moments once the first group has stepped, and loses the others'.
+            zero._lazy_init_hp_params_optimizer_state()
+        else:
+            self._start_moments(zero.fp32_partitioned_groups_flat)
+
+    def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
+        return self.engine(frames, lengths)
+
+    def backward(self, loss: Tensor) -> None:
+        self.engine.backward(loss * self.ranks.size)  # DeepSpeed averages over ranks
+
+    def _update(self) -> float:
+        self.engine.step()
+        # ZeRO skips a step whose gradient is not finite, and says so only here.
+        return math.nan if self.engine.skipped_steps else float(self.engine.get_global_grad_norm())
+
+    def whole(self, parameter: nn.Parameter, moment: str | None = None) -> Tensor:
+        if self.stage == 0 or (self.stage < 3 and moment is None):
+            return super().whole(parameter, moment)
+        found = safe_get_full_optimizer_state(parameter, moment) if moment else safe_get_full_fp32_param(parameter)
+        return found.detach()
+
+    def set_moment(self, parameter: nn.Parameter, moment: str, value: Tensor) -> None:
+        if self.stage == 0:
+            super().set_moment(parameter, moment, value)
+        elif self.stage < 3:
+            safe_set_full_optimizer_state(parameter, value, moment)
+        else:
+            # DeepSpeed's setter for whole tensors fails on a size that the ranks do not divide.
+            parts = pad(value.flatten(), (0, -value.numel() % self.ranks.size)).view(self.ranks.size, -1)
+            safe_set_local_optimizer_state(parameter, parts[self.ranks.rank], moment)

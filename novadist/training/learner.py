@@ -1,0 +1,45 @@
+"""The layers that a run trains, and their optimiser."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from novadist.encoders.encoder import Context
+from novadist.encoders.packing import Lengths
+from novadist.model.head import Head, Reading
+from novadist.training.options import TrainOptions
+
+
+class Learner(nn.Module):
+    """The head, over the encoder's transformer if that is fine-tuned."""
+
+    def __init__(self, context: Context | None, head: Head) -> None:
+        super().__init__()
+        self.context, self.head = context, head
+
+    def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
+        if self.context is not None:
+            frames, lengths = self.context(frames, lengths)
+        return self.head(frames, lengths)
+
+
+def make_optimiser(learner: Learner, options: TrainOptions) -> torch.optim.AdamW:
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in learner.named_parameters():
+        rate = options.encoder_learning_rate if name.startswith("context.") else options.learning_rate
+        decay = 0.0 if name.startswith("head.lens.") else options.weight_decay
+        groups.setdefault((rate, decay), []).append(parameter)
+    return torch.optim.AdamW(
+        [{"params": found, "peak": rate, "weight_decay": decay} for (rate, decay), found in groups.items()],
+        betas=options.betas,
+        fused=True,
+    )
+
+
+def schedule(step: int, steps: int, warmup: float) -> float:
+    """The share of the peak learning rate at `step`, counted from 0: a linear rise, then a cosine."""
+    rising = math.ceil(warmup * steps)
+    if step < rising:
+        return (step + 1) / rising
+    return 0.5 * (1 + math.cos(math.pi * (step - rising) / (steps - rising)))

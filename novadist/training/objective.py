@@ -1,0 +1,51 @@
+"""One step's loss, and its row in the metrics."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from novadist.adaptation.method import Method, Seen
+from novadist.errors import NovadistError
+from novadist.model.head import Reading
+from novadist.training.batches import Batch
+from novadist.training.job import Job
+
+
+def objective(job: Job, batch: Batch, reading: Reading, method: Method) -> tuple[Tensor, dict[str, Any]]:
+    """This rank's share of the loss, and figures over all ranks. Every term divides by a global count."""
+    labels, split = torch.from_numpy(batch.clips.label).to(reading.logits.device).long(), batch.own_sources
+    source = Seen(reading.logits[:split], reading.pooled[:split], labels[:split], batch.sources)
+    target = Seen(reading.logits[split:], reading.pooled[split:], labels[split:], batch.targets)
+    terms, health = method(source, target)
+    losses = {
+        "source": cross_entropy(source.logits, source.labels, reduction="sum") / source.total,
+        "codebook": job.config.train.codebook_weight * reading.quantisation_error.sum() / batch.frames,
+        **terms,
+    }
+    loss = torch.stack(list(losses.values())).sum()
+
+    shares = {"loss": loss, **{f"loss_{name}": value for name, value in losses.items()}}
+    shares["source_accuracy"] = (source.logits.argmax(1) == source.labels).sum() / source.total
+    shares["rim_share"] = reading.at_rim.sum() / batch.frames
+    predicted = target.logits.argmax(1).bincount(minlength=len(job.classes))
+    code_counts = reading.codes.bincount(minlength=job.config.model.codebook_size)
+    totals = method.setting.ranks.sum(torch.cat([torch.stack(list(shares.values())), predicted, code_counts])).cpu()
+    scalars, predicted, code_counts = totals.split([len(shares), len(predicted), len(code_counts)])
+
+    row: dict[str, Any] = dict(zip(shares, scalars.tolist(), strict=True)) | health
+    row |= {"codes_in_use": int(code_counts.count_nonzero()), "alpha": float(reading.alpha)}
+    if batch.targets:
+        row["target_shares"] = dict(zip(job.classes, (predicted.double() / batch.targets).tolist(), strict=True))
+    return loss, row
+
+
+def check_finite(step: int, figures: dict[str, Any]) -> None:
+    """The figures are the same on all ranks, so all stop together."""
+    values = {name: value for name, value in figures.items() if isinstance(value, float)}
+    if broken := [name for name, value in values.items() if not abs(value) < float("inf")]:
+        raise NovadistError(
+            f"Training diverged at step {step}: {', '.join(broken)} no longer finite. Lower train.learning_rate "
+            "or train.encoder_learning_rate, or try train.precision=fp32, in a new run.dir."
+        )

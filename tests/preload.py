@@ -1,0 +1,11 @@
+"""Imported once by the process that forks the ranks, so that each of them need not."""
+
+import os
+
+os.environ["DS_ACCELERATOR"] = "cpu"
+
+from transformers import AutoModel, Wav2Vec2Model, WavLMModel  # noqa: F401
+
+import novadist.adaptation.transport
+import novadist.runtime.zero
+import novadist.training.loop  # noqa: F401

@@ -12,9 +12,16 @@ ENCODER = "whisper-tiny"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, nargs="?", help="a new folder to work in (default: runs/demo-TIME)")
+    parser.add_argument("--download-only", action="store_true", help="fetch the demo's encoder, and stop")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from novadist.encoders.hub import checkpoint_folder
+
+    checkpoint_folder(ENCODER)
+    if arguments.download_only:
+        return 0
+
     from novadist.cli.main import main
     from novadist.data.synthetic import write_corpus
     from novadist.runtime.resources import this_machine
@@ -27,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     speech = write_corpus(folder / "audio" / "speech", speech=True, speakers=6, takes=4)
     data = [f"data.source={folder / 'bursts'}", f"data.target={folder / 'speech'}", f"run.dir={folder / 'run'}"]
     workers = [f"cluster.workers={min(2, this_machine().cores)}", "cluster.device=cpu", "zero.stage=2"]
-    commands = [
+    commands: list[list[object]] = [
         ["prepare", bursts, folder / "bursts"],
         ["prepare", speech, folder / "speech"],
         ["train", *data, f"encoder.name={ENCODER}", *workers],

@@ -23,7 +23,7 @@ def _text(result: dict[str, Any]) -> str:
         if sum(counts)
     ]
     parts = [
-        table([SCORE_HEADER, overlap_warning, score_cells(result)], left=0),
+        table([SCORE_HEADER, score_cells(result)], left=0),
         table([["true \\ named", *classes, "recall %"], *rows]),
     ]
     if result["clips_left_out"]:

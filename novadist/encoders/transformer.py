@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from novadist.encoders.packing import Lengths
 from novadist.errors import NovadistError
@@ -101,13 +102,17 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(blocks)
         self.last_norm = last_norm
         self.layers = layers
+        self.recompute = False
 
     def forward(self, frames: Tensor, lengths: Lengths) -> Tensor:
         frames = self.stem(frames, lengths)
         bias = None if self.position_bias is None else self.position_bias(max(lengths))
         outputs = []
         for number, block in enumerate(self.blocks, start=1):
-            frames = block(frames, lengths, bias)
+            if self.recompute and torch.is_grad_enabled():
+                frames = checkpoint(block, frames, lengths, bias, use_reentrant=False)
+            else:
+                frames = block(frames, lengths, bias)
             if number in self.layers:
                 outputs.append(frames)
         if self.last_norm is not None:

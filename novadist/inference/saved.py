@@ -10,7 +10,7 @@ from torch import Tensor
 
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
-from novadist.files import atomic, read_description, write_description
+from novadist.files import read_description, write_description
 from novadist.model.options import ModelOptions
 from novadist.options import Options
 
@@ -29,11 +29,10 @@ class Description(Options):
 
 
 def save_model(folder: Path, description: Description, weights: dict[str, Tensor]) -> None:
-    with atomic(folder) as draft:
-        write_description(draft, "model", VERSION, description.model_dump(mode="json"))
-        save_file({name: tensor.cpu().contiguous() for name, tensor in weights.items()}, draft / WEIGHTS)
-        # safetensors makes its file private; colleagues who may read the description may read the weights.
-        (draft / WEIGHTS).chmod((draft / "model.json").stat().st_mode)
+    write_description(folder, "model", VERSION, description.model_dump(mode="json"))
+    save_file({name: tensor.cpu().contiguous() for name, tensor in weights.items()}, folder / WEIGHTS)
+    # safetensors makes its file private; colleagues who may read the description may read the weights.
+    (folder / WEIGHTS).chmod((folder / "model.json").stat().st_mode)
 
 
 def model_folder(path: Path) -> Path:

@@ -41,6 +41,7 @@ class ZeroEngine(Engine):
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         settings = {
             "train_micro_batch_size_per_gpu": 1,  # DeepSpeed wants a number, but never sees our batches
+            "gradient_accumulation_steps": self.options.accumulate,
             "gradient_clipping": self.options.clip_norm,
             "zero_optimization": zero_settings(self.stage, sum(p.numel() for p in self.learner.parameters())),
         }
@@ -58,8 +59,10 @@ class ZeroEngine(Engine):
     def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
         return self.engine(frames, lengths)
 
-    def backward(self, loss: Tensor) -> None:
-        self.engine.backward(loss * self.ranks.size)  # DeepSpeed averages over ranks
+    def backward(self, loss: Tensor, last: bool = True) -> None:
+        self.engine.backward(loss * (self.ranks.size * self.options.accumulate))  # DeepSpeed averages over both
+        if not last:
+            self.engine.step()  # only counts the piece
 
     def _update(self) -> float:
         self.engine.step()

@@ -15,8 +15,10 @@ from novadist.training.inputs import Frames, Inputs
 class Batch:
     step: int
     clips: Clips
-    """This rank's: first its source clips, then its target clips, so that one encoder pass serves both."""
-    own_sources: int
+    """This rank's source and target clips together, so that one encoder pass serves both."""
+    from_source: np.ndarray
+    pieces: list[int]
+    """How many of `clips` are in each piece of an accumulated step."""
     sources: int
     """This and the rest count over all ranks."""
     targets: int
@@ -31,9 +33,10 @@ def _plan(inputs: Inputs, first_step: int) -> Iterator[Batch]:
     for step in range(first_step, job.steps):
         source, target = (stream.batch(step) for stream in streams)
         everyone = Clips.join([source, target])
-        mine = deal(inputs.windows.lengths(everyone.samples), ranks.size)[ranks.rank]
-        frames = int(inputs.frame_counts(everyone.samples).sum())
-        yield Batch(step, everyone[mine], int((mine < len(source)).sum()), len(source), len(target), frames)
+        hands = deal(inputs.windows.lengths(everyone.samples), ranks.size * job.config.train.accumulate)
+        pieces = hands[ranks.rank :: ranks.size]
+        mine, frames = np.concatenate(pieces), int(inputs.frame_counts(everyone.samples).sum())
+        yield Batch(step, everyone[mine], mine < len(source), list(map(len, pieces)), len(source), len(target), frames)
 
 
 def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, Frames]]:

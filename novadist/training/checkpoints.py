@@ -68,9 +68,9 @@ class Checkpoints:
             log.warning("The checkpoint %s is damaged, and is passed over.", folder)
         return 0
 
-    def save(self, step: int, engine: Engine, method_state: dict[str, Tensor]) -> None:
+    def save(self, step: int, engine: Engine, state: dict[str, Tensor]) -> None:
         """All ranks call this, to put split tensors together. One writes."""
-        parts: dict[str, Iterable[tuple[str, Tensor]]] = {"weights": engine.state(), "method": method_state.items()}
+        parts: dict[str, Iterable[tuple[str, Tensor]]] = {"weights": engine.state(), "state": state.items()}
         parts |= {moment: engine.state(moment) for moment in MOMENTS}
         if not self.ranks.leads:
             for tensors in parts.values():

@@ -27,8 +27,8 @@ class Engine:
     def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
         return self.learner(frames, lengths)
 
-    def backward(self, loss: Tensor) -> None:
-        """`loss` is this rank's share: the ranks' gradients are summed."""
+    def backward(self, loss: Tensor, last: bool = True) -> None:
+        """`loss` is a share: gradients are summed over the ranks and over a step's pieces, up to the `last`."""
         loss.backward()
 
     def step(self, rate_share: float) -> float:

@@ -1,19 +1,19 @@
 """From a run's last checkpoint to its `model/`."""
 
+from pathlib import Path
+
 import torch
+from torch import Tensor
 
 from novadist.evaluation.leakage import audio_marks
 from novadist.inference.saved import LABELLED_AUDIO, Description, save_model
-from novadist.training.checkpoints import Checkpoint
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job
 
 
-def export_model(job: Job, inputs: Inputs, checkpoint: Checkpoint) -> None:
-    if (job.folder / "model").exists():
-        return
+def export_model(folder: Path, job: Job, inputs: Inputs, learned: dict[str, Tensor]) -> None:
     weights = {f"encoder.{name}": tensor for name, tensor in inputs.encoder.state_dict().items()}
-    for name, tensor in checkpoint.tensors("weights").items():
+    for name, tensor in learned.items():
         weights[f"encoder.{name}" if name.startswith("context.") else name] = tensor
     weights[LABELLED_AUDIO] = torch.from_numpy(audio_marks(job.datasets, job.source))
     description = Description(
@@ -23,4 +23,4 @@ def export_model(job: Job, inputs: Inputs, checkpoint: Checkpoint) -> None:
         max_seconds=job.config.data.max_seconds,
         precision="bf16" if inputs.precision == torch.bfloat16 else "fp32",
     )
-    save_model(job.folder / "model", description, weights)
+    save_model(folder, description, weights)

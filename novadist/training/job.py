@@ -17,7 +17,7 @@ from novadist.errors import NovadistError
 from novadist.training.config import Config
 
 # Keys that say where things are or how fast they go. They may change while a run stays the same experiment.
-_LAYOUT_KEYS = ("cluster.", "zero.", "run.", "data.cache_")
+_LAYOUT_KEYS = ("cluster.", "zero.", "run.", "data.cache_", "train.accumulate", "train.activation_checkpointing")
 _LOCATION_KEYS = ("data.source", "data.target", "encoder.name")
 
 
@@ -95,13 +95,12 @@ def _check_workers(config: Config, clips: dict[str, Clips]) -> None:
     workers, batch_size = config.cluster.workers, config.train.batch_size
     if workers > 1 and config.cluster.launcher == "inprocess":
         raise NovadistError(f"cluster.launcher=inprocess runs one worker, but cluster.workers={workers}.")
-    if workers > batch_size:
-        raise NovadistError(
-            f"cluster.workers={workers} is more than a batch has clips (train.batch_size={batch_size})."
-        )
-    for key, found in clips.items():
-        if workers > len(found):
-            raise NovadistError(f"cluster.workers={workers} is more than a batch has clips: {key} has {len(found)}.")
+    pieces = config.train.accumulate
+    asked = f"cluster.workers={workers}" + (f" times train.accumulate={pieces}" if pieces > 1 else "")
+    limits = {f"train.batch_size={batch_size}": batch_size} | {f"{k} has {len(c)}": len(c) for k, c in clips.items()}
+    for reason, limit in limits.items():
+        if workers * pieces > limit:
+            raise NovadistError(f"{asked} is more than a batch has clips ({reason}).")
 
 
 def plan_job(config: Config) -> Job:

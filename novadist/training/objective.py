@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -13,11 +14,16 @@ from novadist.training.batches import Batch
 from novadist.training.job import Job
 
 
-def objective(job: Job, batch: Batch, reading: Reading, method: Method) -> tuple[Tensor, dict[str, Any]]:
+def objective(job: Job, batch: Batch, method: Method, reading: Reading) -> tuple[Tensor, dict[str, Any]]:
     """This rank's share of the loss, and figures over all ranks. Every term divides by a global count."""
-    labels, split = torch.from_numpy(batch.clips.label).to(reading.logits.device).long(), batch.own_sources
-    source = Seen(reading.logits[:split], reading.pooled[:split], labels[:split], batch.sources)
-    target = Seen(reading.logits[split:], reading.pooled[split:], labels[split:], batch.targets)
+    device = reading.logits.device
+    labels = torch.from_numpy(batch.clips.label).to(device).long()
+
+    def seen(which: np.ndarray, total: int) -> Seen:
+        rows = torch.from_numpy(np.flatnonzero(which)).to(device)
+        return Seen(reading.logits[rows], reading.pooled[rows], labels[rows], total)
+
+    source, target = seen(batch.from_source, batch.sources), seen(~batch.from_source, batch.targets)
     terms, health = method(source, target)
     losses = {
         "source": cross_entropy(source.logits, source.labels, reduction="sum") / source.total,
@@ -35,7 +41,7 @@ def objective(job: Job, batch: Batch, reading: Reading, method: Method) -> tuple
     scalars, predicted, code_counts = totals.split([len(shares), len(predicted), len(code_counts)])
 
     row: dict[str, Any] = dict(zip(shares, scalars.tolist(), strict=True)) | health
-    row |= {"codes_in_use": int(code_counts.count_nonzero()), "alpha": float(reading.alpha)}
+    row |= {"codes_in_use": int(code_counts.count_nonzero()), "alpha": float(reading.alpha[0])}
     if batch.targets:
         row["target_shares"] = dict(zip(job.classes, (predicted.double() / batch.targets).tolist(), strict=True))
     return loss, row

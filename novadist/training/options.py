@@ -16,6 +16,10 @@ class TrainOptions(Options):
     """End sooner than `epochs` would. The learning rate's schedule shrinks to fit."""
     batch_size: int = Field(16, ge=1)
     """Clips from the source, and as many from the target, in each step over all workers."""
+    accumulate: int = Field(1, ge=1)
+    """Run each worker's share of a batch in this many pieces, to save memory. Costs one more forward pass."""
+    activation_checkpointing: bool = False
+    """Recompute each fine-tuned layer's activations in the backward pass, to save memory."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of the encoder only; auto is bf16 where the hardware has it."""
     learning_rate: float = Field(1e-4, gt=0)

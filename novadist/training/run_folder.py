@@ -30,9 +30,9 @@ def _refuse_another_experiment(job: Job) -> None:
 def claim(job: Job) -> Iterator[None]:
     """Hold the folder for `job`: it is new, or the same experiment and not running anywhere else."""
     folder = job.folder
-    if folder.exists() and not (folder / "run.json").exists():
-        if not folder.is_dir() or any(not entry.name.startswith(".") for entry in folder.iterdir()):
-            raise NovadistError(f"run.dir: {folder} already exists and is not a run. Choose a new or empty folder.")
+    foreign = folder.exists() and not (folder / "run.json").exists()
+    if foreign and (not folder.is_dir() or any(not entry.name.startswith(".") for entry in folder.iterdir())):
+        raise NovadistError(f"run.dir: {folder} already exists and is not a run. Choose a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)

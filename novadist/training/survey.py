@@ -24,7 +24,8 @@ class Survey(NamedTuple):
 @torch.no_grad()
 def survey(clips: Clips, inputs: Inputs, engine: Engine) -> Survey:
     ranks = inputs.ranks
-    batch_size = max(8, 2 * inputs.job.config.train.batch_size // ranks.size)
+    options = inputs.job.config.train
+    batch_size = max(8, 2 * options.batch_size // (ranks.size * options.accumulate))
     shares = pass_shares(len(clips), batch_size, ranks.rank, ranks.size)
     # A rank with nothing left still runs a clip, and drops the result: ZeRO-3 hangs on unequal numbers of calls.
     batches = [clips[share if len(share) else slice(1)].every_window(inputs.windows) for share in shares]

@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Sets novadist up in .venv beside this file, and starts it. `./launch.sh help` lists the verbs.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+venv=$root/.venv
+
+usage() {
+  cat <<'TEXT'
+usage: ./launch.sh VERB [ARGUMENT...]
+  setup   make .venv, and download what the demo and the tests need
+  demo    run the whole job on synthetic audio
+  test    run the tests; arguments go to pytest
+TEXT
+}
+
+find_python() {
+  for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11 python}; do
+    if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  echo "error: novadist needs Python 3.11 or newer. Install it, or set PYTHON to its path." >&2
+  return 1
+}
+
+install() {
+  # The copy of pyproject.toml marks an install that finished, and shows when it is out of date.
+  cmp -s "$root/pyproject.toml" "$venv/installed.toml" && return
+  echo "Installing novadist in $venv. The first time takes a few minutes and about 7 GB." >&2
+  if [ ! -x "$venv/bin/pip" ]; then
+    python=$(find_python)
+    "$python" -m venv "$venv"
+  fi
+  "$venv/bin/python" -m pip install --quiet --editable "${root}[dev]"
+  cp "$root/pyproject.toml" "$venv/installed.toml"
+}
+
+setup() {
+  install
+  "$venv/bin/python" -m novadist demo --download-only
+}
+
+verb=${1:-help}
+shift || true
+export PATH=$venv/bin:$PATH
+case $verb in
+  setup) setup ;;
+  demo) setup; exec python -m novadist demo "$@" ;;
+  test) setup; cd "$root"; exec python -m pytest "$@" ;;
+  help | -h | --help) usage ;;
+  *) usage >&2; exit 2 ;;
+esac

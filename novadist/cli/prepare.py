@@ -2,8 +2,12 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from novadist.errors import NovadistError
+
+if TYPE_CHECKING:
+    from novadist.data.prepare import PrepareOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,30 +38,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from novadist.data.overview import overview
+    from novadist.data.prepare import prepare
+    from novadist.data.spreadsheet import printable
+
+    try:
+        summary = prepare(arguments.src, arguments.out, _options(arguments))
+    except NovadistError as error:
+        raise NovadistError(printable(str(error))) from error  # it may quote names and labels from the source
+    first, *rest = overview(summary.dataset)
+    notes = [*summary.notes, ""] if summary.notes else []
+    print(*map(printable, [*notes, f"Prepared {arguments.out}: {first}"]), *rest, sep="\n")
+    return 0
+
+
+def _options(arguments: argparse.Namespace) -> "PrepareOptions":
     from pydantic import ValidationError
 
-    from novadist.data.overview import overview
-    from novadist.data.prepare import PrepareOptions, prepare
-    from novadist.data.spreadsheet import printable
+    from novadist.data.prepare import PrepareOptions
 
     given = {name: value for name in PrepareOptions.model_fields if (value := getattr(arguments, name)) is not None}
     given["map"] = _renames(arguments.map)
     if "classes" in given:
         given["classes"] = "all" if arguments.classes.strip().lower() == "all" else arguments.classes.split(",")
     try:
-        options = PrepareOptions(**given)
+        return PrepareOptions(**given)
     except ValidationError as error:
         problem = error.errors()[0]
         flag = "--" + str(problem["loc"][0]).replace("_", "-")
         raise NovadistError(f"{flag} {problem['input']}: {problem['msg']}.") from error
-
-    try:
-        summary = prepare(arguments.src, arguments.out, options)
-    except NovadistError as error:
-        raise NovadistError(printable(str(error))) from error  # it may quote names and labels from the source
-    print(*map(printable, summary.notes), *[""] * bool(summary.notes), sep="\n", end="\n" * bool(summary.notes))
-    print(printable(f"Prepared {arguments.out}:"), "\n".join(overview(summary.dataset)))
-    return 0
 
 
 def _renames(values: list[str]) -> dict[str, str]:

@@ -3,8 +3,9 @@
 import itertools
 import json
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from novadist.corpora.files import is_audio
 from novadist.corpora.manifest import COLUMNS, describe, read_manifest, unused_columns
@@ -12,17 +13,20 @@ from novadist.corpora.records import Listing, Record
 from novadist.corpora.tables import make_row
 from novadist.errors import NovadistError
 
-MAX_FIELD_BYTES = 2**20
+MAX_FIELD_BYTES, MAX_MEMBER_BYTES = 2**20, 2**30
 FIELD_SUFFIXES = {name for column in ("label", "speaker", "language") for name in (column, *COLUMNS[column])}
 
 
-class Member(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Member:
     """Where in a tar file one recording lies."""
 
     offset: int
     size: int
 
     def __call__(self, file: str) -> bytes:
+        if self.size > MAX_MEMBER_BYTES:
+            raise NovadistError(f"too large (the limit inside a shard is {MAX_MEMBER_BYTES // 2**30} GiB)")
         with Path(file).open("rb") as tar:
             tar.seek(self.offset)
             return tar.read(self.size)
@@ -35,20 +39,21 @@ def read_parquet(file: Path, name: str) -> Listing:
 
     column = audio_column(file)
     if column is None:
+        if not any(make_row(cells, place, COLUMNS).get("path") for place, cells in parquet_rows(file)):
+            raise NovadistError(f"{file} has neither a column of paths nor one of encoded audio files.")
         return read_manifest(file)
     rows = [make_row(cells, place, COLUMNS) for place, cells in parquet_rows(file)]
-    records = [
-        describe(Record(f"{name}/{number}/{row.get('path', '')}".rstrip("/"), str(file), extract=cell), row)
-        for number, row in enumerate(rows)
-        for cell in [Cell(column, number)]
-    ]
+    records = []
+    for number, row in enumerate(rows):
+        path = f"{name}/{number}/{row.get('path', '')}".rstrip("/")
+        records.append(describe(Record(path, str(file), extract=Cell(column, number)), row))
     return Listing("parquet", records, unused_columns(key for row in rows for key in row))
 
 
 def read_shard(file: Path, name: str) -> Listing:
     """A sample's fields come from KEY.json, and from text members such as KEY.cls and KEY.speaker."""
     try:
-        with tarfile.open(file, "r:") as tar, file.open("rb") as raw:
+        with tarfile.open(file, "r:", encoding="utf-8", errors="backslashreplace") as tar, file.open("rb") as raw:
             members = [member for member in tar if member.isfile() and not Path(member.name).name.startswith(".")]
             # tarfile takes a cut between two members, or a damaged header, for the end.
             raw.seek(tar.offset)
@@ -81,17 +86,15 @@ def _read_sample(raw: IO[bytes], members: list[tarfile.TarInfo], file: Path, nam
             raw.seek(member.offset_data)
             try:
                 text = raw.read(min(member.size, MAX_FIELD_BYTES)).decode("utf-8-sig")
-                cells.update(json.loads(text) if field == "json" else {field: text})
-            except (ValueError, TypeError, RecursionError):
+                cells.update(json.loads(text).items() if field == "json" else {field: text})
+            except (ValueError, AttributeError, RecursionError):
                 problem = f"its fields cannot be read ({member.name})"
     row = make_row(cells, name, COLUMNS)
-    return [
-        describe(Record(f"{name}/{shown}", str(file), extract=place, problem=problem), row)
-        for member in members
-        if is_audio(Path(member.name))
-        for shown, place in [(ascii_safe(member.name), Member(member.offset_data, member.size))]
-    ]
-
-
-def ascii_safe(name: str) -> str:
-    return name.encode(errors="backslashreplace").decode()
+    sounds = [member for member in members if is_audio(Path(member.name))]
+    if not sounds:
+        return [Record(f"{name}/{members[0].name}", str(file), problem="the sample has no audio file")]
+    records = (
+        Record(f"{name}/{member.name}", str(file), extract=Member(member.offset_data, member.size), problem=problem)
+        for member in sounds
+    )
+    return [describe(record, row) for record in records]

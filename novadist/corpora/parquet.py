@@ -4,8 +4,9 @@ import functools
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -57,7 +58,8 @@ def _class_names(file: pq.ParquetFile) -> dict[str, dict[Any, str]]:
     }
 
 
-class Cell(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Cell:
     """Where in a Parquet file one recording lies."""
 
     column: str

@@ -59,6 +59,8 @@ def _list_folder(folder: Path, kind: str | None, part: str | None) -> Listing:
     if kind is None and (tables := _describing_files(files, has_audio=bool(audio))):
         listing = _joined([_list_file(file, folder) for file in tables])
         used = tables + [Path(record.file) for record in listing.records if not record.extract]
+        if audio and not any(record.label for record in listing.records):
+            listing.notes.append("The metadata has no labels. To take them from folder names, add --corpus folders.")
     elif not audio:
         found = f" It holds: {_by_suffix(files)}. Unpack archives, and name a manifest itself." if files else ""
         raise NovadistError(f"{folder} holds no audio files.{found}")

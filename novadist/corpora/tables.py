@@ -13,7 +13,9 @@ from novadist.errors import NovadistError
 
 MAX_TABLE_BYTES = 2**30
 DELIMITERS = ",;\t|"
-LINES_BEFORE_HEADER = 30
+LINES_BEFORE_HEADER, MAX_HEADER_LENGTH = 30, 100_000
+# A cell of tab-separated text that starts with a quote, and is not quoted as a whole.
+LOOSE_QUOTE = re.compile(r'(?<![^\t])(?! *"(?:[^"\t]|"")*"(?:\t|$)) *"[^\t\n]*')
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
@@ -112,12 +114,15 @@ def _json_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 def _delimited_rows(path: Path, required: set[str], aliases: Aliases) -> Iterator[tuple[str, dict[str, Any]]]:
     lines = io.StringIO(_read_text(path)).readlines()
     above, delimiter, header = _find_header(path, lines, required, aliases)
-    named = [name for name in header if name]
-    if repeated := {name for name in named if named.count(name) > 1} & {*required, *aliases}:
+    if repeated := {name for name in (*required, *aliases) if header.count(name) > 1}:
         raise NovadistError(f"{path} has more than one {_listed(repeated)}. Keep one.")
 
+    header_line, body = lines[above].strip(), lines[above + 1 :]
+    if delimiter == "\t" and all(line.count("\t") == len(header) - 1 for line in body if line.strip()):
+        # Programs write tab-separated text without quoting it, so a quote there may be only a quote.
+        body = [LOOSE_QUOTE.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', line) for line in body]
     # Strict, because a quote that is never closed would otherwise swallow the rows below it.
-    reader = csv.reader(lines[above + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
     place = f"{path}, line {above + 2}"
     try:
         for cells in reader:
@@ -126,30 +131,24 @@ def _delimited_rows(path: Path, required: set[str], aliases: Aliases) -> Iterato
                     f"{place} has {len(cells)} cells, and the header has {len(header)}. "
                     f"Put quotes around a cell that holds {delimiter!r}."
                 )
-            # Files that were joined end to end repeat their header.
-            if cells[:1] != [] and not (_is_like(cells, lines[above]) and _column_names(cells, aliases) == header):
+            if body[reader.line_num - 1].strip().lstrip("\ufeff") != header_line:  # joined files repeat it
                 yield place, dict(itertools.zip_longest(header, cells[: len(header)]))
             place = f"{path}, line {above + 2 + reader.line_num}"
     except csv.Error as error:
         raise NovadistError(f'{place} cannot be read ({error}). Check its quotes: a " in a cell is "".') from error
 
 
-def _is_like(cells: list[str], line: str) -> bool:
-    return cells[0].strip("\ufeff") in line
-
-
 def _find_header(path: Path, lines: list[str], required: set[str], aliases: Aliases) -> tuple[int, str, list[str]]:
-    """The first line that names the required columns: how many lines are above it, its delimiter, its names."""
-    for above, line in enumerate(lines[:LINES_BEFORE_HEADER]):
-        readings = {
-            delimiter: _column_names(cells, aliases)
-            for delimiter in DELIMITERS
-            for cells in csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
-        }
-        fitting = [delimiter for delimiter, names in readings.items() if any(names) and required <= set(names)]
-        if fitting:
-            delimiter = max(fitting, key=lambda delimiter: len(readings[delimiter]))
-            return above, delimiter, readings[delimiter]
+    """The line that names the most columns that we know: how many lines are above it, its delimiter, its names."""
+    readings = [
+        (above, delimiter, _column_names(cells, aliases))
+        for above, line in enumerate(lines[:LINES_BEFORE_HEADER])
+        for delimiter in DELIMITERS
+        for cells in csv.reader([line[:MAX_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True)
+    ]
+    if fitting := [found for found in readings if any(found[2]) and required <= set(found[2])]:
+        known = required | aliases.keys()
+        return max(fitting, key=lambda found: (len(known.intersection(found[2])), -found[0], len(found[2])))
     first = next((line.strip() for line in lines if line.strip()), None)
     if first is None:
         raise NovadistError(f"{path} is empty.")

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import soxr
 
-from novadist.data.decoding import AudioError, Block, block_frames, decode
+from novadist.data.decoding import decode
+from novadist.data.decoding.blocks import AudioError, Block, as_float, block_frames
 
 __all__ = ["SAMPLE_RATE", "AudioError", "Segment", "SilentAudio", "condition", "load_clip", "read_segments"]
 
@@ -46,13 +47,9 @@ def condition(samples: np.ndarray, rate: int) -> np.ndarray:
     if samples.ndim not in (1, 2) or not (is_pcm or samples.dtype.kind == "f"):
         expected = "floats or 8-, 16- or 32-bit integers of shape (n,) or (n, channels)"
         raise AudioError(f"not an array of audio ({samples.dtype} of shape {samples.shape}; expected {expected})")
-    if is_pcm:
-        half = 2.0 ** (8 * samples.itemsize - 1)
-        samples = samples / half - (samples.dtype.kind == "u")
     frames = samples[:, None] if samples.ndim == 1 else samples
     size = block_frames(rate, frames.shape[1])
-    blocks = (np.ascontiguousarray(frames[first : first + size], np.float32) for first in range(0, len(frames), size))
-    return _whole(Block(block, rate) for block in blocks)
+    return _whole(Block(as_float(frames[first : first + size]), rate) for first in range(0, len(frames), size))
 
 
 def read_segments(
@@ -138,10 +135,9 @@ def _frame_power(audio: np.ndarray) -> np.ndarray:
 def _sounding_span(audio: np.ndarray) -> tuple[int, int] | None:
     """The samples left when the quiet edges are trimmed, at least MIN_SAMPLES of them. None if all is silent."""
     power = _frame_power(audio)
-    loudest = power.max()
-    if loudest < SILENT_POWER:
+    if power[1:-1].max() < SILENT_POWER:  # resampling turns a constant offset into a click at each end
         return None
-    loud = np.flatnonzero(power > loudest * 10 ** (-TRIM_DB / 10))
+    loud = np.flatnonzero(power > power.max() * 10 ** (-TRIM_DB / 10))
     first = max(0, int(loud[0] - MARGIN_FRAMES) * FRAME)
     last = min(len(audio), max(int(loud[-1] + 1 + MARGIN_FRAMES) * FRAME, first + MIN_SAMPLES))
     return min(first, last - MIN_SAMPLES), last

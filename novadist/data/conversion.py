@@ -1,5 +1,6 @@
 """Turning records into shards, in parallel. Each finished shard leaves a receipt, so that it is never made twice."""
 
+import gc
 import json
 import math
 import multiprocessing
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from novadist.corpora.records import Record
 from novadist.data.audio import read_segments
-from novadist.data.shards import ShardWriter, checksum, encode_wav, keep_torch_out, write_shard
+from novadist.data.shards import ShardWriter, checksum, encode_wav, write_shard
 from novadist.data.workspace import SHARDS
 from novadist.errors import NovadistError
 from novadist.files import atomic
@@ -91,15 +92,18 @@ def _receipt_path(task: Task, work: Path) -> Path:
 
 
 @contextmanager
-def running(tasks: list[Task], work: Path, workers: int) -> Iterator[Iterator[Task]]:
-    """Start the tasks. Gives an iterator of them as they finish, and stops the workers when the block ends."""
+def running(tasks: list[Task], work: Path, workers: int) -> Iterator[Iterator[int]]:
+    """Start the tasks. Gives the count of records of each as it finishes, and stops the workers when the block ends."""
     # Forking starts at once, and needs no `if __name__ == "__main__"` in a user's script.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(max(1, min(workers, len(tasks))), context, _start_worker) as pool:
         try:
-            futures = {pool.submit(_convert, task, work): task for task in tasks}
-            yield (future.result() or futures[future] for future in as_completed(futures))
+            # A worker must not collect the garbage that it inherits: freeing an FFmpeg filter, for one, waits for
+            # threads that only the parent has.
+            gc.freeze()
+            futures = [pool.submit(_convert, task, work) for task in tasks]
+            yield (future.result() for future in as_completed(futures))
         except BrokenProcessPool as error:
             raise NovadistError(
                 "A worker process died, perhaps for lack of memory. Run the command again to continue, with fewer "
@@ -110,10 +114,13 @@ def running(tasks: list[Task], work: Path, workers: int) -> Iterator[Iterator[Ta
             for worker in set(multiprocessing.active_children()) - others:
                 worker.kill()
             raise
+        finally:
+            gc.unfreeze()
 
 
 def _start_worker() -> None:
-    keep_torch_out()
+    # webdataset spends seconds importing torch if it can, and does not need it to write.
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the MP3 decoder prints its own complaints, naming no file
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -126,7 +133,7 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _convert(task: Task, work: Path) -> None:
+def _convert(task: Task, work: Path) -> int:
     receipt = Receipt(stamp=task.stamp, bytes=0, clips=[], skipped=[])
     _receipt_path(task, work).unlink(missing_ok=True)
     with write_shard(work / task.shard) as shard:
@@ -140,6 +147,7 @@ def _convert(task: Task, work: Path) -> None:
     receipt["bytes"] = (work / task.shard).stat().st_size
     with atomic(_receipt_path(task, work)) as draft:
         draft.write_text(json.dumps(receipt))
+    return len(task.records)
 
 
 def _store(number: int, record: Record, longest: float, shard: ShardWriter, work: Path) -> list[dict[str, Any]]:
@@ -147,7 +155,7 @@ def _store(number: int, record: Record, longest: float, shard: ShardWriter, work
     source = record.extract(record.file) if record.extract else Path(record.file)
     known = {"label": record.label, "speaker": record.speaker, "language": record.language}
     # Damage may show only at the end of a long recording, so its clips wait here, on disk if they are many.
-    with tempfile.SpooledTemporaryFile(2**25, dir=work) as waiting:
+    with tempfile.SpooledTemporaryFile(2**25, dir=str(work)) as waiting:
         found = []
         for start, end, audio in read_segments(source, record.start, record.end, longest):
             fields = {"path": record.path, "start": start, "end": end, "samples": len(audio), **known}

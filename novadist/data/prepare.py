@@ -36,15 +36,15 @@ class PrepareOptions(Options):
     """By default the paper's five for a known corpus or for data that has all five, and otherwise all."""
     map: dict[str, str] = Field(default_factory=dict)
     """New labels for old ones."""
-    heldout: float = Field(0.2, ge=0, lt=1)
+    heldout: float = Field(default=0.2, ge=0, lt=1)
     """The share of clips to hold out, as whole speakers."""
     seed: int = 0
     """Decides who is held out."""
-    segment_seconds: float = Field(SEGMENT_SECONDS, ge=1, le=600)
+    segment_seconds: float = Field(default=SEGMENT_SECONDS, ge=1, le=600)
     """Longer recordings are cut at pauses into clips no longer than this."""
-    max_skipped: float | None = Field(None, ge=0, le=1)
+    max_skipped: float | None = Field(default=None, ge=0, le=1)
     """The share of recordings that may be unusable. By default a tenth, or in a small set ten but at most half."""
-    workers: int | None = Field(None, ge=1, le=1024)
+    workers: int | None = Field(default=None, ge=1, le=1024)
     """Processes that decode. By default one for each core, up to 16."""
 
 
@@ -120,8 +120,8 @@ def _convert(tasks: list[Task], work: Path, workers: int | None) -> list[str]:
         running(todo, work, workers or min(cores, 16)) as finished,
         tqdm(desc="Preparing", total=total, initial=done, unit=" files", leave=False, disable=None) as bar,
     ):
-        for task in finished:
-            bar.update(len(task.records))
+        for count in finished:
+            bar.update(count)
     return [f"Continued an earlier attempt, which had done {counted(done, 'recording')}."] if done else []
 
 

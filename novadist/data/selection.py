@@ -29,6 +29,8 @@ def select(listing: Listing, classes: tuple[str, ...] | Literal["all"] | None, r
         raise NovadistError(f"--map names {', '.join(unused)}, which no recording has. The labels are: {present}.")
 
     asked = sorted(set(map(canonical_label, classes)) - {""}) if isinstance(classes, tuple) else []
+    if isinstance(classes, tuple) and not asked:
+        raise NovadistError("--classes names no class. Give labels such as anger,fear, or all.")
     if asked:
         kept = set(asked)
     elif classes is None and (listing.kind in CORPORA or found.keys() >= set(PAPER_CLASSES)):

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import sys
 import tarfile
 import wave
 from collections.abc import Iterator
@@ -56,11 +55,6 @@ def write_shard(path: Path) -> Iterator[ShardWriter]:
         TarWriter(file, user="", group="", encoder=False, mtime=0) as writer,
     ):
         yield ShardWriter(writer)
-
-
-def keep_torch_out() -> None:
-    """For a process that only writes shards: webdataset spends seconds importing torch if it can, and needs none."""
-    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
 
 
 def check_shard(shard: Path, size: int) -> None:

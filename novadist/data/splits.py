@@ -20,7 +20,7 @@ def choose_heldout(
 
     groups.sort(key=rank)
     wanted, taken = share * len(speakers), 0
-    chosen = []
+    chosen: list[list[int]] = []
     for rows in groups:
         if taken + len(rows) / 2 < wanted and len(chosen) < len(groups) - 1:
             chosen.append(rows)

@@ -6,7 +6,7 @@ from novadist.corpora.corpus import Corpus, Facts
 
 EMOTIONS = (
     *("boredom", "neutral", "happy", "sadness", "anger", "fear", "disgust", "surprise"),
-    *("excited", "pleasure", "pain", "disappointment", "breath"),
+    *("excited", "pleasure", "pain", "disappointment", "other"),
 )
 
 

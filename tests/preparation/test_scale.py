@@ -1,0 +1,68 @@
+"""Long recordings, many clips and real corpora."""
+
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from novadist.data.audio import load_clip
+from novadist.data.dataset import Dataset
+from novadist.data.prepare import prepare
+from tests.preparation.sounds import encoded, save, voice
+
+pytestmark = pytest.mark.slow
+REAL = Path(__file__).parents[3] / "shared" / "data"
+
+# The parent's peak, plus the largest worker's for each of the two. VmHWM, unlike getrusage, starts afresh at exec.
+MEASURED = """
+import re, resource, sys
+from pathlib import Path
+from novadist.cli.main import main
+assert main(["prepare", *sys.argv[1:], "--workers", "2"]) == 0
+own = int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
+print(1024 * (own + 2 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+"""
+
+
+def peak_bytes(source, out):
+    result = subprocess.run([sys.executable, "-c", MEASURED, source, out], capture_output=True, text=True, check=True)
+    print(result.stdout)
+    return int(result.stdout.split()[-1])
+
+
+def test_a_two_hour_recording_prepares_within_2_gb(tmp_path):
+    # As float32 it would take 2.8 GB whole.
+    minute = np.tile(np.concatenate([voice(0, 11, 48_000), np.zeros(48_000, "f")]), 5)
+    with soundfile.SoundFile(tmp_path / "long.flac", "w", 48_000, 2) as file:
+        for _ in range(120):
+            file.write(np.stack([minute, minute], axis=1))
+    assert peak_bytes(tmp_path / "long.flac", tmp_path / "out") < 2e9
+    dataset = Dataset(tmp_path / "out")
+    assert len(dataset) == 600
+    assert dataset.column("start") == pytest.approx(12 * np.arange(600), abs=0.1)
+
+
+def test_100_000_clips_prepare_within_2_gb(tmp_path):
+    wav = encoded(voice(seconds=0.12), subtype="PCM_16")
+    for number in range(100_000):
+        save(tmp_path / "in" / f"speaker{number % 500}" / f"{number}.wav", wav[:100] + number.to_bytes(4) + wav[104:])
+    assert peak_bytes(tmp_path / "in", tmp_path / "out") < 2e9
+    assert len(set(Dataset(tmp_path / "out").column("checksum"))) == 100_000
+
+
+@pytest.mark.skipif(not REAL.is_dir(), reason="needs the real corpora")
+@pytest.mark.parametrize(("name", "clips"), [("emogator", 3000), ("emodb", 375), ("ravdess", 960), ("nemo", 324)])
+def test_a_real_corpus_gives_what_its_manifest_lists(name, clips, tmp_path):
+    dataset = prepare(REAL / name, tmp_path / "folder").dataset
+    with (REAL / f"{name}.csv").open() as file:
+        expected = [(row["path"], row["label"], row["speaker"]) for row in csv.DictReader(file)]
+    columns = zip(*map(dataset.column, ("path", "label", "speaker")), strict=True)
+    assert [(f"{name}/{path}", label, speaker) for path, label, speaker in columns] == expected
+    assert len(dataset) == clips
+    assert prepare(REAL / f"{name}.csv", tmp_path / "manifest").dataset.fingerprint == dataset.fingerprint
+    for row in range(0, clips, 25):
+        np.testing.assert_array_equal(dataset.read(row), load_clip(REAL / expected[row][0]))

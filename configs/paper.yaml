@@ -5,9 +5,11 @@ encoder:
   name: voc2vec
   freeze: false
   layers: [1.0]
+  combine: mean
   pool_frames: 1
   level: false
 model:
+  standardise: false
   geometry: hyperbolic
   curvature: 1.0
   width: 256
@@ -18,6 +20,10 @@ model:
   lens: true
 adapt:
   method: nova
+  keep_better: false
+  class_shares: source
+  strictness: 1
+  flat_costs: false
   epsilon: 0.05
   iterations: 50
   transport_weight: 1.0
@@ -25,6 +31,10 @@ adapt:
 train:
   epochs: 30
   batch_size: 16
+  start: random
+  noise: 0
+  balance_classes: false
+  restart_codes: 0
   learning_rate: 1e-4
   encoder_learning_rate: 3e-5
   warmup: 0.1

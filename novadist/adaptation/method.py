@@ -1,10 +1,10 @@
 """What the training loop asks of a way to adapt."""
 
 import importlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
 from torch import Tensor, nn
 
 from novadist.adaptation.options import AdaptOptions
@@ -13,14 +13,20 @@ from novadist.geometry.base import Geometry
 
 
 class Seen(NamedTuple):
-    """This rank's share of some clips, as the network sees them."""
+    """Some clips, as the network sees them."""
 
     logits: Tensor
     """(clips, classes)"""
     pooled: Tensor
     """(clips, width): tangent vectors."""
+    features: Tensor
+    """(clips, encoder width): the mean of the frames that the head was given. It has no gradient."""
+    criticism: Tensor
+    """(clips, any): what the method's own critic says, if it has one."""
     labels: Tensor
     """(clips,): classes, or -1 where training may not know them."""
+    numbers: Tensor
+    """(clips,): places in the whole source or target."""
     total: int
     """How many clips all ranks have together. Losses divide by it."""
 
@@ -32,13 +38,36 @@ class Terms(NamedTuple):
     health: dict[str, float]
 
 
+class Surveyor(Protocol):
+    """Runs the network, as it now is, over clips outside the batch."""
+
+    def source(self) -> Seen:
+        """This rank's share of the whole source, without features."""
+
+    def target(self, numbers: np.ndarray) -> Seen:
+        """These target clips, in this order, on every rank."""
+
+
+class TargetFacts(NamedTuple):
+    """For each target clip."""
+
+    corpus: np.ndarray
+    given_label: np.ndarray
+    """-1 but for the few clips that the user labelled for training."""
+    speaker: np.ndarray
+    """A number, or -1 if it is unknown or not to be used."""
+
+
 @dataclass(frozen=True)
 class Setting:
     options: AdaptOptions
     geometry: Geometry
+    classes: list[str]
     source_prior: Tensor
     """(classes,) float64"""
+    target: TargetFacts
     width: int
+    seed: int
     ranks: Collectives
 
 
@@ -46,15 +75,26 @@ class Method(nn.Module):
     """Has no parameters. Its buffers are its state, and go into checkpoints."""
 
     uses_target: ClassVar[bool] = True
+    takes_facts: ClassVar[bool] = False
+    """Whether it can use given labels and speakers."""
 
     def __init__(self, setting: Setting) -> None:
         super().__init__()
         self.setting = setting
 
-    def refresh(self, survey_source: Callable[[], Seen]) -> None:
-        """Called before each epoch. `survey_source` runs the network over the whole source."""
+    @property
+    def refreshes_each_epoch(self) -> bool:
+        return True
+
+    def critic(self) -> nn.Module | None:
+        """Layers of the method's own on each clip's pooled vector. They are trained with the network, and not saved."""
+        return None
+
+    def refresh(self, surveyor: Surveyor) -> None:
+        """Called before the first step and, if `refreshes_each_epoch`, before each later epoch."""
 
     def forward(self, source: Seen, target: Seen) -> Terms:
+        """The terms for this rank's share of a batch."""
         raise NotImplementedError
 
 

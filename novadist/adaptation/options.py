@@ -1,5 +1,7 @@
 """How to learn from the unlabelled target."""
 
+from typing import Annotated, Literal
+
 from pydantic import Field, field_validator
 
 from novadist.adaptation.methods import METHODS
@@ -7,16 +9,28 @@ from novadist.options import Options
 
 
 class AdaptOptions(Options):
-    method: str = "nova"
-    """nova (transport to prototypes), or none (source only)."""
-    epsilon: float = Field(0.05, ge=1e-4)
-    """ε_OT, Sinkhorn's entropy, as a share of the batch's largest cost."""
+    method: str = "voting"
+    """voting (the default), nova (the paper's), jdot, adversarial, or none (source only)."""
+    keep_better: bool = True
+    """Compare the trained model with the unadapted one by the label-free score, and keep the better."""
+    class_shares: Literal["estimate", "source", "uniform"] | dict[str, Annotated[float, Field(ge=0)]] = "estimate"
+    """The target's share of each class: estimate, source, uniform, or given, such as {neutral: 0.6}."""
+    strictness: float = Field(0.5, ge=0, le=1)
+    """How firmly transport holds to those shares: 1 exactly, 0 not at all."""
+    epsilon: float = Field(0.05, ge=1e-4, le=100)
+    """ε_OT, Sinkhorn's entropy, as a share of the largest cost or, in voting, of a fixed scale."""
     iterations: int = Field(50, ge=1, le=100_000)
     """Sinkhorn iterations."""
-    transport_weight: float = Field(1.0, ge=0)
+    flat_costs: bool = False
+    """Take prototypes and costs in the tangent space, as if it were flat."""
+    vote_weight: float = Field(12.0, ge=0)
+    """How much the other target clips' votes count beside the distance to the prototypes."""
+    transport_weight: float = Field(0.0, ge=0)
     """λ_OPT, the weight of the transport cost."""
     label_weight: float = Field(1.0, ge=0)
     """λ_OT, the weight of the cross-entropy with the plan's soft labels."""
+    domain_weight: float = Field(0.1, ge=0)
+    """The weight of the adversarial critic's loss."""
 
     @field_validator("method")
     @classmethod

@@ -8,30 +8,41 @@ from torch import Tensor
 from novadist.adaptation.options import AdaptOptions
 from novadist.collectives import Collectives
 
-# Costs lie in [0, 1]. Below this ε, products of exp(−cost / ε) leave float64, and only logarithms will do.
-_SMALLEST_PLAIN_EPSILON = 0.005
+# Past this range of cost / ε, products of exp(−cost / ε) leave float64, and only logarithms will do.
+_WIDEST_PLAIN_RANGE = 200
 
 
-def sinkhorn(cost: Tensor, column_mass: Tensor, options: AdaptOptions) -> Tensor:
-    """The float64 plan (rows, columns) for costs in [0, 1]: each row sends 1 / rows."""
-    plan = ot.sinkhorn(
-        np.full(len(cost), 1 / len(cost)),
-        column_mass.cpu().numpy(),
-        cost.cpu().numpy(),
-        options.epsilon,
-        method="sinkhorn" if options.epsilon >= _SMALLEST_PLAIN_EPSILON else "sinkhorn_log",
-        numItermax=options.iterations,
-        warn=False,  # the recipe fixes the number of iterations; the error that is left goes into the metrics
-    )
-    return torch.from_numpy(plan).to(cost.device)
+def sinkhorn(cost: Tensor, column_mass: Tensor, epsilon: float, iterations: int, strictness: float = 1.0) -> Tensor:
+    """The float64 plan (rows, columns) in which each row sends 1 / rows.
 
-
-def soft_labels(cost: Tensor, prior: Tensor, options: AdaptOptions, ranks: Collectives) -> tuple[Tensor, float]:
-    """Class probabilities (clips, classes) for this rank's clips, from one plan over all ranks' clips.
-
-    Also returns how much mass the plan's classes are off `prior`.
+    With `strictness` 1 the columns receive `column_mass`. Below 1 they are only drawn towards it, by a
+    Kullback-Leibler penalty of ε · strictness / (1 − strictness).
     """
+    scaled = ((cost - cost.amin(1, keepdim=True)).double() / epsilon).cpu().numpy()
+    rows, columns = np.full(len(cost), 1 / len(cost)), column_mass.cpu().numpy()
+    if not np.isfinite(scaled).all():
+        plan = scaled * np.nan  # the loss becomes NaN too, and the loop names the divergence
+    elif strictness == 1:
+        method = "sinkhorn" if scaled.max() <= _WIDEST_PLAIN_RANGE else "sinkhorn_log"
+        # The recipe fixes the number of iterations. The error that is left goes into the metrics.
+        plan = ot.sinkhorn(rows, columns, scaled, 1.0, method=method, numItermax=iterations, warn=False)
+    else:
+        penalties = (np.inf, strictness / (1 - strictness))
+        clipped = np.minimum(scaled, _WIDEST_PLAIN_RANGE)
+        plan = ot.sinkhorn_unbalanced(rows, columns, clipped, 1.0, penalties, numItermax=iterations)
+    # POT ends on the columns in some solvers and on the rows in others.
+    return torch.from_numpy(plan / plan.sum(1, keepdims=True) / len(plan)).to(cost.device)
+
+
+def marginal_error(labels: Tensor, shares: Tensor) -> float:
+    """How much mass soft labels (clips, classes) are off the shares that they were drawn towards."""
+    return float((labels.mean(0) - shares.to(labels.device)).abs().sum())
+
+
+def soft_labels(cost: Tensor, shares: Tensor, options: AdaptOptions, ranks: Collectives) -> tuple[Tensor, Tensor]:
+    """Probabilities (clips, columns) from one plan over all ranks' clips: this rank's, and everyone's."""
     everyone, mine = ranks.gather(cost.detach().double())
     # Scaled by the largest cost, so that epsilon means the same at every curvature.
-    plan = sinkhorn(everyone / everyone.max().clamp_min(1e-300), prior, options)
-    return plan[mine] * len(plan), float((plan.sum(0) - prior.to(plan.device)).abs().sum())
+    scaled = everyone / everyone.max().clamp_min(1e-300)
+    labels = sinkhorn(scaled, shares, options.epsilon, options.iterations, options.strictness) * len(everyone)
+    return labels[mine], labels

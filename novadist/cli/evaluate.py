@@ -27,7 +27,9 @@ def _text(result: dict[str, Any]) -> str:
         table([["true \\ named", *classes, "recall %"], *rows]),
     ]
     if result["clips_left_out"]:
-        parts.append(f"Left out: {result['clips_left_out']:,} clips with no label, or with one that the model lacks.")
+        parts.append(
+            f"Left out: {result['clips_left_out']:,} clips whose label is missing, unknown to the model or given."
+        )
     return "\n\n".join([*parts, *overlap_warning(result, "this dataset")])
 
 

@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets")
     parser.add_argument("--format", choices=FORMATS, help="default: by the ending of --output, else table")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a new file to write, instead of printing")
+    parser.add_argument(
+        "--like", metavar="NAME", help="the training dataset that the audio resembles (default: the target)"
+    )
     for name, meaning in EXTRAS.items():
         parser.add_argument(f"--{name}", action="store_true", help=f"add {meaning}")
 
@@ -48,13 +51,14 @@ def run(arguments: argparse.Namespace) -> int:
     from novadist.inference.recordings import recordings_in
 
     model = Recogniser(arguments.model)
+    domain = model.domain(arguments.like)
     recordings = [recording for path in arguments.audio for recording in recordings_in(path)]
     times = ["start", "end"] if any(recording.span for recording in recordings) else []
     fields = ["path", *times, "label", "probabilities", *(name for name in EXTRAS if getattr(arguments, name))]
     failures = []
 
     def predictions() -> Iterator[Prediction]:
-        for result in predict(model, recordings):
+        for result in predict(model, recordings, domain):
             if isinstance(result, Failure):
                 failures.append(result)
                 print(printable(f"error: {result.path}: {result.reason}"), file=sys.stderr)

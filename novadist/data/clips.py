@@ -24,6 +24,8 @@ class Clips:
     label: np.ndarray
     window: np.ndarray
     """Which of the clip's windows is meant."""
+    number: np.ndarray
+    """The clip's place in the set that `numbered` was called on."""
 
     def __len__(self) -> int:
         return len(self.row)
@@ -36,11 +38,14 @@ class Clips:
         nothing = np.zeros(0, dtype=np.int32)
         return Clips(*(np.concatenate([nothing, *(getattr(p, field.name) for p in parts)]) for field in fields(Clips)))
 
-    def every_window(self, windows: Windows) -> tuple["Clips", np.ndarray]:
-        """Each clip once for each of its windows, and the position here of each entry's clip."""
+    def numbered(self) -> "Clips":
+        return replace(self, number=np.arange(len(self), dtype=np.int32))
+
+    def every_window(self, windows: Windows) -> "Clips":
+        """Each clip once for each of its windows."""
         counts = windows.counts(self.samples)
         owner = np.repeat(np.arange(len(self)), counts)
-        return replace(self[owner], window=np.arange(len(owner)) - (counts.cumsum() - counts)[owner]), owner
+        return replace(self[owner], window=np.arange(len(owner)) - (counts.cumsum() - counts)[owner])
 
 
 def clips_of(datasets: list[Dataset], position: int, split: str, classes: list[str] | None = None) -> Clips:
@@ -53,4 +58,4 @@ def clips_of(datasets: list[Dataset], position: int, split: str, classes: list[s
         labels = found.fill_null(UNLABELLED).to_numpy()
         keep = keep & (labels != UNLABELLED)
     rows = np.flatnonzero(keep).astype(np.int32)
-    return Clips(np.full_like(rows, position), rows, dataset.column("samples")[rows], labels[rows], np.zeros_like(rows))
+    return Clips(np.full_like(rows, position), rows, dataset.column("samples")[rows], labels[rows], 0 * rows, 0 * rows)

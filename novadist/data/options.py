@@ -16,8 +16,16 @@ class DataOptions(Options):
     """The labelled dataset, as `novadist prepare` wrote it, or a list of them."""
     target: Listed[Location] = ()
     """The dataset to adapt to, or a list of them. Any labels in it serve only the final score."""
-    source_split: Split = "train"
-    """The source speakers to train on. Held-out ones are scored at the end."""
+    classes: Listed[str] = ()
+    """The classes to learn. Empty means all that the sources have."""
+    labels: Listed[Location] = ()
+    """A CSV that labels a few target clips, as `novadist suggest` writes it, or a list of them."""
+    use_speakers: bool = False
+    """Take out each target speaker's mean when clips vote. Prediction still needs no speaker."""
+    supervised: bool = False
+    """Train on the target's own labels, and score its held-out speakers: a ceiling for benchmarks."""
+    source_split: Split | Literal["auto"] = "auto"
+    """The source speakers to train on; auto is train unless that lacks a class. Held-out ones calibrate and score."""
     target_split: Split = "all"
     """The target speakers to adapt to."""
     max_seconds: float = Field(8.0, ge=0.1, le=30)

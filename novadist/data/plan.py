@@ -44,3 +44,10 @@ def deal(durations: np.ndarray, hands: int) -> list[np.ndarray]:
         load, taker[position] = loads[0]
         heapq.heapreplace(loads, (load + int(durations[position]), loads[0][1]))
     return [np.flatnonzero(taker == hand) for hand in range(hands)]
+
+
+def sample(clips: Clips, groups: np.ndarray, most: int, seed: int) -> Clips:
+    """Up to `most` clips of each group, drawn at random and kept in order."""
+    shuffled = np.random.default_rng([seed, 2]).permutation(len(clips))
+    chosen = [shuffled[groups[shuffled] == group][:most] for group in np.unique(groups)]
+    return clips[np.sort(np.concatenate([shuffled[:0], *chosen]))]

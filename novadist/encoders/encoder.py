@@ -28,16 +28,20 @@ def _computing_in(precision: torch.dtype, device: torch.device) -> torch.autocas
 class Context(nn.Module):
     """The part of an encoder that can be trained: from the front end's packed frames to the head's."""
 
-    def __init__(self, transformer: Transformer, pool_frames: int, precision: torch.dtype) -> None:
+    def __init__(self, transformer: Transformer, spec: EncoderSpec, precision: torch.dtype) -> None:
         super().__init__()
         self.transformer = transformer
-        self.pool_frames, self.precision = pool_frames, precision
+        self.spec, self.precision = spec, precision
 
     def forward(self, frames: Tensor, lengths: Lengths) -> tuple[Tensor, list[int]]:
         with _computing_in(self.precision, frames.device):
-            frames = self.transformer(frames, lengths)
-        pooled = pool(frames, lengths, self.pool_frames).to(self.precision)
-        return pooled, [pooled_length(length, self.pool_frames) for length in lengths]
+            layers = self.transformer(frames, lengths)
+        if self.spec.combine == "mean":
+            frames = sum(layers[1:], start=layers[0].float()) / len(layers)
+        else:
+            frames = torch.cat(layers, dim=1)
+        size = self.spec.pool_frames
+        return pool(frames, lengths, size).to(self.precision), [pooled_length(length, size) for length in lengths]
 
 
 class Encoder(nn.Module):
@@ -48,7 +52,7 @@ class Encoder(nn.Module):
         self.spec, self.precision = spec, precision
         with torch.device("meta"):
             self.front_end = family(spec.family).front_end(spec).requires_grad_(False)
-            self.context = Context(family(spec.family).transformer(spec), spec.pool_frames, precision)
+            self.context = Context(family(spec.family).transformer(spec), spec, precision)
 
     @torch.no_grad()
     def front(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:

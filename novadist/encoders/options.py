@@ -1,6 +1,6 @@
 """Which encoder to use, and which of its layers."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -28,14 +28,21 @@ def _layer(value: Any) -> int | float:
     raise ValueError("a layer is a whole number from 1, or a fraction of the depth such as 0.5 or 1.0")
 
 
+def _layer_or_range(value: Any) -> int | float | str:
+    first, dash, last = str(value).partition("-")
+    return f"{_layer(first)}-{_layer(last)}" if dash else _layer(value)
+
+
 class EncoderOptions(Options):
-    name: str = Field("whisper", min_length=1)
+    name: str = Field("whisper-medium", min_length=1)
     """voc2vec, wavlm, wav2vec2, mms, mms-300m, hubert, whisper, whisper-SIZE, a Hub id or a local folder."""
     freeze: bool = True
     """Keep the pretrained weights. The convolutional front end is frozen either way."""
-    layers: Listed[Annotated[int | float, BeforeValidator(_layer)]] = Field((0.5,), min_length=1)
-    """Layers whose outputs are joined: numbers from 1, or fractions of the depth (1.0 is the last layer)."""
-    pool_frames: int = Field(1, ge=1)
+    layers: Listed[Annotated[int | float | str, BeforeValidator(_layer_or_range)]] = Field(("0.25-0.6",), min_length=1)
+    """Numbers from 1, fractions of the depth (1.0 is the last layer), or ranges of either such as 6-14."""
+    combine: Literal["mean", "concatenate"] = "mean"
+    """How the outputs of several layers become one frame."""
+    pool_frames: int = Field(25, ge=1)
     """Average the 20 ms frames in even runs of at most this many."""
     level: bool = True
     """Scale each clip to one peak level first, so that a recording's gain does not matter."""
@@ -43,7 +50,13 @@ class EncoderOptions(Options):
     """One rate for all dropout in a fine-tuned encoder; null keeps the checkpoint's rates."""
 
     def layer_numbers(self, depth: int) -> tuple[int, ...]:
-        numbers = {layer if isinstance(layer, int) else max(1, int(layer * depth + 0.5)) for layer in self.layers}
-        if max(numbers) > depth:
-            raise NovadistError(f"encoder.layers asks for layer {max(numbers)}, but {self.name} has {depth} layers.")
+        numbers: set[int] = set()
+        for entry in self.layers:
+            ends = [_layer(end) for end in str(entry).split("-")]
+            counted = [end if isinstance(end, int) else max(1, int(end * depth + 0.5)) for end in ends]
+            if max(counted) > depth:
+                raise NovadistError(
+                    f"encoder.layers asks for layer {max(counted)}, but {self.name} has {depth} layers."
+                )
+            numbers.update(range(min(counted), max(counted) + 1))
         return tuple(sorted(numbers))

@@ -25,6 +25,11 @@ def sum_by(rows: Tensor, group: Tensor, groups: int) -> Tensor:
     return rows.new_zeros(groups, *rows.shape[1:]).index_add_(0, group, rows)
 
 
+def clip_means(frames: Tensor, lengths: Lengths) -> Tensor:
+    sums = sum_by(frames, owners(lengths, frames.device), len(lengths))
+    return sums / torch.tensor(lengths, device=frames.device)[:, None]
+
+
 def pooled_length(length: int, size: int) -> int:
     return -(-length // size)
 
@@ -37,5 +42,4 @@ def pool(frames: Tensor, lengths: Lengths, size: int) -> Tensor:
     for length in lengths:
         count = pooled_length(length, size)
         runs += [(length + index) // count for index in range(count)]
-    sums = sum_by(frames.float(), owners(runs, frames.device), len(runs))
-    return sums / torch.tensor(runs, device=frames.device)[:, None]
+    return clip_means(frames.float(), runs)

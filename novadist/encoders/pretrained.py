@@ -53,8 +53,6 @@ def describe(options: EncoderOptions) -> EncoderSpec:
     settings = json.loads(config.to_json_string(use_diff=False))
     for key in ("_name_or_path", "transformers_version", "id2label", "label2id", "suppress_tokens"):
         settings.pop(key, None)
-    if options.dropout is not None:
-        settings |= {key: options.dropout for key in settings if key.endswith("dropout")}
     return EncoderSpec(
         name=Path(name).name if Path(name).is_absolute() else name,
         digest=weights_digest(folder),
@@ -65,9 +63,10 @@ def describe(options: EncoderOptions) -> EncoderSpec:
         depth=config.num_hidden_layers,
         width=config.hidden_size,
         layers=options.layer_numbers(config.num_hidden_layers),
+        combine=options.combine,
         pool_frames=options.pool_frames,
         level=options.level,
-    )
+    ).with_dropout(options.dropout)
 
 
 def our_weights(theirs: dict[str, Tensor], encoder: Encoder) -> dict[str, Tensor]:

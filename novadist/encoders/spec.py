@@ -1,6 +1,6 @@
 """Everything about an encoder but its weights."""
 
-from typing import Any
+from typing import Any, Literal
 
 from novadist.options import Options
 
@@ -20,12 +20,17 @@ class EncoderSpec(Options):
     depth: int
     width: int
     layers: tuple[int, ...]
+    combine: Literal["mean", "concatenate"]
     pool_frames: int
     level: bool
 
+    def with_dropout(self, rate: float | None) -> "EncoderSpec":
+        rates = {key: rate for key in self.config if key.endswith("dropout") and rate is not None}
+        return self.model_copy(update={"config": self.config | rates})
+
     @property
     def output_width(self) -> int:
-        return self.width * len(self.layers)
+        return self.width * (len(self.layers) if self.combine == "concatenate" else 1)
 
     @property
     def reaches_last_layer(self) -> bool:

@@ -88,7 +88,7 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """A stem, then blocks up to the last of `layers`, whose outputs are joined along the width.
+    """A stem, then blocks up to the last of `layers`. It returns the output of each of those layers.
 
     There is no LayerDrop: ranks that skip different layers get wrong gradients under ZeRO.
     """
@@ -104,7 +104,7 @@ class Transformer(nn.Module):
         self.layers = layers
         self.recompute = False
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> Tensor:
+    def forward(self, frames: Tensor, lengths: Lengths) -> list[Tensor]:
         frames = self.stem(frames, lengths)
         bias = None if self.position_bias is None else self.position_bias(max(lengths))
         outputs = []
@@ -117,4 +117,4 @@ class Transformer(nn.Module):
                 outputs.append(frames)
         if self.last_norm is not None:
             outputs[-1] = self.last_norm(frames)
-        return torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]
+        return outputs

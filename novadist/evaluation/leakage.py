@@ -16,5 +16,5 @@ def audio_marks(datasets: list[Dataset], clips: Clips) -> np.ndarray:
     return np.unique(np.concatenate([_marks(d, clips.row[clips.dataset == i]) for i, d in enumerate(datasets)]))
 
 
-def count_heard(dataset: Dataset, rows: np.ndarray, marks: np.ndarray) -> int:
-    return int(np.isin(_marks(dataset, rows), marks).sum())
+def is_marked(dataset: Dataset, rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    return np.isin(_marks(dataset, rows), marks) if len(marks) else np.zeros(len(rows), dtype=bool)

@@ -87,7 +87,7 @@ def _whole(model: Recogniser, pieces: Iterator[tuple[_Piece, Heard | None]]) -> 
         )
 
 
-def predict(model: Recogniser, recordings: Iterable[Recording]) -> Iterator[Prediction | Failure]:
-    heard = model.stream_with_gaps(_pieces(recordings, SEGMENT_SECONDS))
+def predict(model: Recogniser, recordings: Iterable[Recording], domain: int) -> Iterator[Prediction | Failure]:
+    heard = model.stream_with_gaps(_pieces(recordings, SEGMENT_SECONDS), domain)
     for _, pieces in groupby(heard, key=lambda found: found[0].number):
         yield from _whole(model, pieces)

@@ -12,8 +12,9 @@ from torch import nn
 from novadist.data.audio import SAMPLE_RATE
 from novadist.data.windows import Windows
 from novadist.encoders.encoder import Encoder, native_precision
+from novadist.encoders.packing import clip_means
 from novadist.errors import NovadistError
-from novadist.inference.saved import LABELLED_AUDIO, model_folder, read_model_description, read_model_weights
+from novadist.inference.saved import GIVEN_AUDIO, SOURCE_AUDIO, model_folder, read_model_description, read_model_weights
 from novadist.model.head import Head
 
 # Enough audio for efficient matrix products, and little enough for a laptop's memory.
@@ -31,6 +32,8 @@ class Heard(NamedTuple):
     intensity: float
     """The embedding's distance from the origin."""
     tokens: list[int]
+    features: np.ndarray
+    """The mean of the standardised frames."""
 
 
 class Recogniser(nn.Module):
@@ -42,44 +45,62 @@ class Recogniser(nn.Module):
         self.classes, self.windows = description.classes, Windows(description.max_seconds)
         precision = native_precision(place) if description.precision == "bf16" else torch.float32
         self.encoder = Encoder(description.encoder, precision)
-        self.head = Head(description.head, description.encoder.output_width, len(self.classes))
+        self.head = Head(
+            description.head, description.encoder.output_width, len(self.classes), len(description.domains)
+        )
         weights = read_model_weights(folder)
         try:
-            self.labelled_audio: np.ndarray = weights.pop(LABELLED_AUDIO).numpy()
+            self.source_audio, self.given_audio = (weights.pop(name).numpy() for name in (SOURCE_AUDIO, GIVEN_AUDIO))
             self.load_state_dict(weights, assign=True)
         except (RuntimeError, KeyError) as error:
             detail = str(error).splitlines()[-1].strip()[:200]
             raise NovadistError(f"The weights in {folder} do not match its model.json: {detail}") from error
         self.to(place).eval()
 
+    def domain(self, name: str | None = None, fingerprint: str | None = None) -> int:
+        """Whose standardisation to use: the one named, else that of this very dataset, else the one for new audio."""
+        domains = self.description.domains
+        names, fingerprints = [found.name for found in domains], [found.fingerprint for found in domains]
+        if name is not None and name not in names:
+            raise NovadistError(f"The model knows no corpus {name!r}. It knows: {', '.join(names)}.")
+        if name is None and fingerprint not in fingerprints:
+            return len(domains) - 1
+        return names.index(name) if name is not None else max(i for i, f in enumerate(fingerprints) if f == fingerprint)
+
     @torch.inference_mode()
-    def hear(self, clips: Sequence[np.ndarray]) -> list[Heard]:
+    def hear(self, clips: Sequence[np.ndarray], domain: int) -> list[Heard]:
         """`clips` are as `novadist.data.audio` gives them."""
         if not clips:
             return []
         cuts = [self.windows.cut(clip) for clip in clips]
         frames, lengths = self.encoder([torch.from_numpy(window) for cut in cuts for window in cut])
-        reading, geometry = self.head(frames, lengths), self.head.geometry
-        counts, codes, remaining = [len(cut) for cut in cuts], iter(reading.codes.tolist()), iter(lengths)
-        logits, pooled = (
-            torch.stack([part.mean(0) for part in values.cpu().double().split(counts)])
-            for values in (reading.logits, reading.pooled)
+        reading, geometry = (
+            self.head(frames, lengths, torch.full((len(lengths),), domain, device=frames.device)),
+            self.head.geometry,
         )
+        counts, codes, remaining = [len(cut) for cut in cuts], iter(reading.codes.tolist()), iter(lengths)
+        outputs = (reading.logits / self.description.calibration.temperature, reading.pooled, reading.features)
+        logits, pooled, features = (clip_means(values.cpu().double(), counts) for values in outputs)
         points = geometry.exp0(pooled)
         radii = geometry.squared_distance(points, torch.zeros_like(points)).sqrt().tolist()
         tokens = [list(islice(codes, sum(islice(remaining, count)))) for count in counts]
-        return [Heard(*found) for found in zip(logits.softmax(1).numpy(), points.numpy(), radii, tokens, strict=True)]
+        return [
+            Heard(*found)
+            for found in zip(logits.softmax(1).numpy(), points.numpy(), radii, tokens, features.numpy(), strict=True)
+        ]
 
-    def stream(self, clips: Iterable[tuple[Tag, np.ndarray]]) -> Iterator[tuple[Tag, Heard]]:
+    def stream(self, clips: Iterable[tuple[Tag, np.ndarray]], domain: int) -> Iterator[tuple[Tag, Heard]]:
         """Each tag with what was heard in its clip, in order and in bounded memory."""
-        for tag, heard in self.stream_with_gaps(clips):
+        for tag, heard in self.stream_with_gaps(clips, domain):
             assert heard is not None
             yield tag, heard
 
-    def stream_with_gaps(self, clips: Iterable[tuple[Tag, np.ndarray | None]]) -> Iterator[tuple[Tag, Heard | None]]:
+    def stream_with_gaps(
+        self, clips: Iterable[tuple[Tag, np.ndarray | None]], domain: int
+    ) -> Iterator[tuple[Tag, Heard | None]]:
         """The same, where a tag with no clip keeps its place."""
         for batch in _batched(clips):
-            heard = iter(self.hear([audio for _, audio in batch if audio is not None]))
+            heard = iter(self.hear([audio for _, audio in batch if audio is not None], domain))
             for tag, audio in batch:
                 yield tag, None if audio is None else next(heard)
 

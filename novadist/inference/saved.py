@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -16,15 +16,30 @@ from novadist.options import Options
 
 VERSION = 1
 WEIGHTS = "weights.safetensors"
-LABELLED_AUDIO = "labelled_audio"
-"""The one tensor in the weights file that is no weight: a mark of each clip whose label training saw."""
+# Two tensors in that file are no weights. They mark the source and target clips whose labels training saw.
+SOURCE_AUDIO, GIVEN_AUDIO = "source_audio", "given_audio"
+
+
+class Domain(Options):
+    """A corpus whose standardisation the model holds."""
+
+    name: str
+    fingerprint: str
+
+
+class Calibration(Options):
+    temperature: float = Field(gt=0)
+    basis: str
 
 
 class Description(Options):
     classes: list[str]
     encoder: EncoderSpec
     head: ModelOptions
-    max_seconds: float
+    domains: list[Domain] = Field(min_length=1)
+    """The last one serves audio of unknown origin."""
+    calibration: Calibration
+    max_seconds: float = Field(ge=0.1, le=30)
     precision: Literal["fp32", "bf16"]
 
 

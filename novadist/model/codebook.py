@@ -25,10 +25,12 @@ class Codebook(nn.Module):
         self.geometry, self.commitment = geometry, commitment
         # All of one length: among random codewords, the shortest would be the nearest to most frames.
         self.words = nn.Parameter(start_norm * nn.functional.normalize(torch.randn(size, width)))
+        # A restart moves a codeword through this buffer, and need not reach into a parameter that ZeRO has split.
+        self.shifts = nn.Buffer(torch.zeros(size, width))
 
     def forward(self, tangent: Tensor, points: Tensor) -> Quantised:
         """`tangent` (frames, width) and `points` are the same frames at the origin and in the ball."""
-        words = self.geometry.bound(self.words)
+        words = self.geometry.bound(self.words + self.shifts)
         with torch.no_grad():
             codes = self.geometry.nearest(points, self.geometry.exp0(words))
         chosen = words.index_select(0, codes)

@@ -1,10 +1,11 @@
 """The network above the encoder: ball, codebook, fusion, bottleneck, lens, pooling, classifier."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from novadist.encoders.packing import Lengths, owners, sum_by
+from novadist.encoders.packing import Lengths, clip_means, owners, sum_by
 from novadist.geometry.base import Geometry
 from novadist.geometry.euclidean import Euclidean
 from novadist.geometry.poincare import PoincareBall
@@ -13,9 +14,21 @@ from novadist.model.fusion import Fusion
 from novadist.model.lens import Lens
 from novadist.model.options import ModelOptions
 from novadist.model.pooling import AttentionPooling
+from novadist.model.standardise import Standardiser
 
 # The norm of projected frames and codewords at first. PyTorch's usual start gives about 9, which is the rim.
 START_NORM = 0.5
+
+
+class Given(NamedTuple):
+    """The network's arguments."""
+
+    frames: Tensor
+    lengths: Lengths
+    domains: Tensor
+    """(clips,): whose standardisation each clip takes."""
+    noise: Tensor | None = None
+    """(clips, encoder width): added to each of a clip's standardised frames."""
 
 
 class Reading(NamedTuple):
@@ -27,6 +40,12 @@ class Reading(NamedTuple):
     """(clips, bottleneck): a tangent vector, whose exp0 is the clip's embedding."""
     quantisation_error: Tensor
     """(clips,): the VQ loss summed over each clip's frames."""
+    features: Tensor
+    """(clips, encoder width): the mean of the standardised frames, with no noise and no gradient."""
+    first_frames: Tensor
+    """(clips, width): each clip's first projected frame, on which a codeword can restart."""
+    criticism: Tensor
+    """(clips, 0), for training to fill if its method has a critic."""
     codes: Tensor
     """(frames,): the prosody tokens. Empty without a codebook."""
     at_rim: Tensor
@@ -40,9 +59,10 @@ def geometry_of(options: ModelOptions) -> Geometry:
 
 
 class Head(nn.Module):
-    def __init__(self, options: ModelOptions, input_width: int, classes: int) -> None:
+    def __init__(self, options: ModelOptions, input_width: int, classes: int, domains: int) -> None:
         super().__init__()
         self.geometry = geometry = geometry_of(options)
+        self.standardiser = Standardiser(domains, input_width) if options.standardise else None
         self.projection = nn.Linear(input_width, options.width)
         nn.init.normal_(self.projection.weight, std=START_NORM / (input_width * options.width) ** 0.5)
         nn.init.zeros_(self.projection.bias)
@@ -55,9 +75,14 @@ class Head(nn.Module):
         self.pooling = AttentionPooling(options.bottleneck)
         self.classifier = nn.Linear(options.bottleneck, classes)
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
-        geometry, owner = self.geometry, owners(lengths, frames.device)
-        tangent = geometry.bound(self.projection(frames.float()))
+    def forward(self, frames: Tensor, lengths: Lengths, domains: Tensor, noise: Tensor | None = None) -> Reading:
+        geometry, owner, frames = self.geometry, owners(lengths, frames.device), frames.float()
+        if self.standardiser is not None:
+            frames = self.standardiser(frames, domains[owner])
+        features = clip_means(frames.detach(), lengths)
+        projected = self.projection(frames if noise is None else frames + noise[owner])
+        first_frames = projected.detach()[list(accumulate(lengths[:-1], initial=0))]
+        tangent = geometry.bound(projected)
         at_rim = geometry.at_rim(tangent)
 
         codes, error, alpha = owner[:0], tangent.new_zeros(len(tangent)), tangent.new_ones(1)
@@ -72,4 +97,5 @@ class Head(nn.Module):
             tangent, alpha = self.lens(tangent)
             tangent = geometry.bound(tangent)
         pooled = self.pooling(tangent, owner, len(lengths))
-        return Reading(self.classifier(pooled), pooled, sum_by(error, owner, len(lengths)), codes, at_rim, alpha)
+        logits, error = self.classifier(pooled), sum_by(error, owner, len(lengths))
+        return Reading(logits, pooled, error, features, first_frames, features[:, :0], codes, at_rim, alpha)

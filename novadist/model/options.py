@@ -8,15 +8,17 @@ from novadist.options import Options
 
 
 class ModelOptions(Options):
+    standardise: bool = True
+    """Centre each corpus's frames, and scale down the directions that vary within its clips."""
     geometry: Literal["hyperbolic", "euclidean"] = "hyperbolic"
     """The Poincaré ball, or its flat twin."""
     curvature: float = Field(1.0, ge=1e-4, le=100)
     """c, for a ball of curvature −c."""
-    width: int = Field(256, ge=2, le=8192)
+    width: int = Field(64, ge=2, le=8192)
     """Dimensions of the frames and codewords in the ball."""
-    bottleneck: int = Field(128, ge=2, le=8192)
+    bottleneck: int = Field(32, ge=2, le=8192)
     """Dimensions after fusion, and of the clip's embedding."""
-    codebook_size: int = Field(256, ge=1, le=65536)
+    codebook_size: int = Field(64, ge=1, le=65536)
     """Number of prosody tokens."""
     commitment: float = Field(0.25, ge=0)
     """β, the pull of frames towards their codewords relative to the pull of codewords towards frames."""

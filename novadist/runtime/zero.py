@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from novadist.collectives import Collectives
-from novadist.encoders.packing import Lengths
-from novadist.model.head import Reading
+from novadist.model.head import Given, Reading
 from novadist.training.engine import Engine
 from novadist.training.learner import Learner
 from novadist.training.options import TrainOptions
@@ -56,8 +55,8 @@ class ZeroEngine(Engine):
         else:
             self._start_moments(zero.fp32_partitioned_groups_flat)
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
-        return self.engine(frames, lengths)
+    def forward(self, given: Given) -> Reading:
+        return self.engine(*given)
 
     def backward(self, loss: Tensor, last: bool = True) -> None:
         self.engine.backward(loss * (self.ranks.size * self.options.accumulate))  # DeepSpeed averages over both

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from itertools import tee
 
 import numpy as np
+import torch
 
 from novadist.data.clips import Clips
 from novadist.data.plan import Stream, deal
-from novadist.training.inputs import Frames, Inputs
+from novadist.model.head import Given
+from novadist.training.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -16,9 +18,10 @@ class Batch:
     step: int
     clips: Clips
     """This rank's source and target clips together, so that one encoder pass serves both."""
-    from_source: np.ndarray
+    places: np.ndarray
+    """Where they are in the global batch, which has the source's clips first."""
     pieces: list[int]
-    """How many of `clips` are in each piece of an accumulated step."""
+    """How many of them are in each piece of an accumulated step."""
     sources: int
     """This and the rest count over all ranks."""
     targets: int
@@ -36,12 +39,23 @@ def _plan(inputs: Inputs, first_step: int) -> Iterator[Batch]:
         hands = deal(inputs.windows.lengths(everyone.samples), ranks.size * job.config.train.accumulate)
         pieces = hands[ranks.rank :: ranks.size]
         mine, frames = np.concatenate(pieces), int(inputs.frame_counts(everyone.samples).sum())
-        yield Batch(step, everyone[mine], mine < len(source), list(map(len, pieces)), len(source), len(target), frames)
+        yield Batch(step, everyone[mine], mine, list(map(len, pieces)), len(source), len(target), frames)
 
 
-def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, Frames]]:
+def _with_noise(given: Given, batch: Batch, inputs: Inputs) -> Given:
+    """Drawn for the global batch, so that a clip's noise does not depend on which rank has it."""
+    config, shape = inputs.job.config, (batch.sources + batch.targets, inputs.job.encoder.output_width)
+    if not config.train.noise:
+        return given
+    seed = int(np.random.SeedSequence([config.seed, 3, batch.step]).generate_state(1)[0])
+    noise = torch.randn(shape, generator=torch.Generator().manual_seed(seed))[batch.places]
+    return given._replace(noise=noise.mul_(config.train.noise).to(inputs.ranks.device))
+
+
+def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, Given]]:
     batches, ahead = tee(_plan(inputs, first_step))
-    return zip(batches, inputs.stream(batch.clips for batch in ahead), strict=True)
+    for batch, given in zip(batches, inputs.stream(batch.clips for batch in ahead), strict=True):
+        yield batch, _with_noise(given, batch, inputs)
 
 
 def pass_shares(clips: int, batch_size: int, rank: int, ranks: int) -> list[np.ndarray]:

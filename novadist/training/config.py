@@ -16,7 +16,8 @@ from novadist.encoders.options import EncoderOptions
 from novadist.errors import NovadistError
 from novadist.model.options import ModelOptions
 from novadist.options import Options
-from novadist.training.options import ClusterOptions, RunOptions, TrainOptions, ZeroOptions
+from novadist.training.layout import ClusterOptions, RunOptions, ZeroOptions
+from novadist.training.options import TrainOptions
 
 _PACKAGE = Path(novadist.__file__).parent
 # A wheel carries the recipes inside the package; a checkout has them beside it.
@@ -51,7 +52,7 @@ class Config(Options):
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Dotted keys. Only sections nest, so a mapping one level down is a value, and an invalid one."""
+    """Dotted keys. Only sections nest, so a mapping one level down is a value."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
         if not prefix and key in Config.model_fields and key != "seed" and value in ("", None):
@@ -108,7 +109,7 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in override.partition("="))
         if not equals or not value:
             raise NovadistError(f"Expected key=value with no spaces, such as train.epochs=10, but got {override!r}.")
-        values[key] = parse_yaml(value, override) if value.startswith("[") and value.endswith("]") else value
+        values[key] = parse_yaml(value, override) if value[0] + value[-1] in ("[]", "{}") else value
     return values
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from novadist.encoders.packing import Lengths
-from novadist.model.head import Reading
+from novadist.model.head import Given, Reading
 from novadist.training.learner import Learner, make_optimiser
 from novadist.training.options import TrainOptions
 
@@ -24,8 +23,8 @@ class Engine:
     def _start(self) -> None:
         self._start_moments(self.learner.parameters())
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
-        return self.learner(frames, lengths)
+    def forward(self, given: Given) -> Reading:
+        return self.learner(*given)
 
     def backward(self, loss: Tensor, last: bool = True) -> None:
         """`loss` is a share: gradients are summed over the ranks and over a step's pieces, up to the `last`."""

@@ -19,8 +19,10 @@ from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.families import family
 from novadist.encoders.packing import pack, pooled_length
 from novadist.encoders.pretrained import load_pretrained
+from novadist.model.head import Given
 from novadist.progress import Listener, Progress
 from novadist.training.job import Job
+from novadist.training.start_from import saved_encoder
 
 
 class Frames(NamedTuple):
@@ -41,7 +43,13 @@ class Inputs:
     @cached_property
     def encoder(self) -> Encoder:
         """Loaded on first use, which a run on cached features may never come to."""
-        return load_pretrained(self.job.config.encoder.name, self.job.encoder, self.precision).to(self.ranks.device)
+        return self.load_encoder().to(self.ranks.device)
+
+    def load_encoder(self) -> Encoder:
+        config, spec = self.job.config, self.job.encoder
+        if config.train.start_from:
+            return saved_encoder(config.train.start_from, spec, self.precision)
+        return load_pretrained(config.encoder.name, spec, self.precision)
 
     def frame_counts(self, samples: np.ndarray, pooled: bool = True) -> np.ndarray:
         """How many frames a window of each clip gives the head or, if not `pooled`, the transformer."""
@@ -58,9 +66,8 @@ class Inputs:
     def _extractor(self) -> Extractor:
         spec = self.job.encoder
         # What cannot change frozen layers' output stays out of the fingerprint, so that more runs share a cache.
-        config = {key: value for key, value in spec.config.items() if not key.endswith("dropout")}
-        unused = {"name"} if self.frozen else {"name", "layers", "pool_frames"}
-        described = spec.model_copy(update={"config": config}).model_dump_json(exclude=unused)
+        unused = {"name"} if self.frozen else {"name", "layers", "combine", "pool_frames"}
+        described = spec.with_dropout(0.0).model_dump_json(exclude=unused)
         return Extractor(
             identity=hashlib.sha256(described.encode()).hexdigest(),
             encode=lambda waveforms: self._encode(waveforms).frames,
@@ -92,14 +99,16 @@ class Inputs:
         ranks.wait()
         self.caches = caches
 
-    def _read(self, clips: Clips) -> Frames | list[np.ndarray]:
+    def _read(self, clips: Clips) -> tuple[Clips, Frames | list[np.ndarray]]:
         wanted = zip(clips.dataset.tolist(), clips.row.tolist(), clips.window.tolist(), strict=True)
         if self.caches:
-            return Frames(*pack([self.caches[dataset].read(row, window) for dataset, row, window in wanted]))
-        return [self.windows.cut(self.job.datasets[dataset].read(row))[window] for dataset, row, window in wanted]
+            return clips, Frames(*pack([self.caches[dataset].read(row, window) for dataset, row, window in wanted]))
+        return clips, [
+            self.windows.cut(self.job.datasets[dataset].read(row))[window] for dataset, row, window in wanted
+        ]
 
-    def stream(self, batches: Iterable[Clips]) -> Iterator[Frames]:
+    def stream(self, batches: Iterable[Clips]) -> Iterator[Given]:
         """The frames of each batch, on this rank's device."""
-        for read in prefetched(self._read, batches):
+        for clips, read in prefetched(self._read, batches):
             frames, lengths = read if isinstance(read, Frames) else self._encode(read)
-            yield Frames(frames.to(self.ranks.device), lengths)
+            yield Given(frames.to(self.ranks.device), lengths, torch.from_numpy(clips.dataset).to(self.ranks.device))

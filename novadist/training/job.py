@@ -1,24 +1,44 @@
 """A config checked against its data and its encoder. All that can fail early fails here, before any worker starts."""
 
 import hashlib
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
-from novadist.adaptation.method import method_class
+from novadist.adaptation.method import TargetFacts, method_class
+from novadist.adaptation.shares import given_shares
+from novadist.corpora.labels import canonical_label
 from novadist.data.clips import Clips, clips_of
 from novadist.data.dataset import Dataset
+from novadist.data.given_labels import read_given_labels
+from novadist.data.plan import sample
 from novadist.encoders.hub import full_name
 from novadist.encoders.pretrained import describe
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
+from novadist.training import checks
 from novadist.training.config import Config
+from novadist.training.start_from import adopt
 
+# When train.epochs is null: this many steps at least, and this many passes over the larger domain.
+LEAST_STEPS, LEAST_PASSES = 200, 5
+SOURCE_CLIPS_WATCHED = 300
 # Keys that say where things are or how fast they go. They may change while a run stays the same experiment.
 _LAYOUT_KEYS = ("cluster.", "zero.", "run.", "data.cache_", "train.accumulate", "train.activation_checkpointing")
-_LOCATION_KEYS = ("data.source", "data.target", "encoder.name")
+_LOCATION_KEYS = ("data.source", "data.target", "data.labels", "encoder.name", "train.start_from")
+
+
+class Domain(NamedTuple):
+    """Clips that are standardised together."""
+
+    name: str
+    fingerprint: str
+    datasets: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -28,9 +48,10 @@ class Job:
     datasets: list[Dataset]
     """The sources, then the targets."""
     classes: list[str]
+    source_split: str
     source: Clips
     target: Clips
-    """Without labels: nothing that trains or selects a model reads a target's."""
+    """With no labels but those of `data.labels`: nothing that trains or selects a model reads a target's own."""
     encoder: EncoderSpec
 
     @property
@@ -43,24 +64,74 @@ class Job:
 
     @property
     def steps(self) -> int:
-        whole = self.config.train.epochs * self.steps_per_epoch
-        return min(whole, self.config.train.max_steps or whole)
+        options = self.config.train
+        larger = -(-max(len(self.source), len(self.target)) // options.batch_size)
+        epochs = options.epochs or math.ceil(max(LEAST_STEPS, LEAST_PASSES * larger) / self.steps_per_epoch)
+        return min(epochs * self.steps_per_epoch, options.max_steps or math.inf)  # type: ignore[return-value]
+
+    @property
+    def compares(self) -> bool:
+        """Whether the run begins with a model worth judging, and may keep it."""
+        options = self.config.train
+        return self.config.adapt.keep_better and self.adapts and bool(options.start == "ridge" or options.start_from)
+
+    @cached_property
+    def domains(self) -> list[Domain]:
+        """One for each dataset. The last is for new audio: the targets together or, with none, the sources."""
+        names, sources = [dataset.path.name for dataset in self.datasets], len(self.config.data.source)
+        found = [
+            Domain(f"{name}-{position + 1}" if names.count(name) > 1 else name, dataset.fingerprint, (position,))
+            for position, (name, dataset) in enumerate(zip(names, self.datasets, strict=True))
+        ]
+        together = tuple(range(sources, len(self.datasets)) or range(sources))
+        return found + [Domain("pooled", "", together)] * (len(together) > 1)
+
+    @cached_property
+    def target_facts(self) -> TargetFacts:
+        speaker = np.full(len(self.target), -1)
+        for position in np.unique(self.target.dataset) if self.config.data.use_speakers else ():
+            own, names = self.target.dataset == position, self.datasets[position].index["speaker"]
+            speaker[own] = pc.index_in(names, names.drop_null().unique()).fill_null(-1).to_numpy()[self.target.row[own]]
+        return TargetFacts(self.target.dataset, self.target.label, speaker)
+
+    @cached_property
+    def watched(self) -> Clips:
+        """The clips whose outputs are kept for the scores and the report, by dataset and row. Labels play no part."""
+        data, parts = self.config.data, []
+        trained = sample(self.source, self.source.dataset, SOURCE_CLIPS_WATCHED, self.config.seed)
+        for position in range(len(self.datasets)):
+            everything = clips_of(self.datasets, position, "all")
+            if position >= len(data.source):
+                rows = (
+                    self.target.row[self.target.dataset == position]
+                    if data.target_split == "heldout"
+                    else everything.row
+                )
+            else:
+                unheard = clips_of(self.datasets, position, "heldout").row[
+                    : None if self.source_split == "train" else 0
+                ]
+                rows = np.union1d(trained.row[trained.dataset == position], unheard)
+            parts.append(everything[rows])
+        return Clips.join(parts)
+
+    def recipe(self) -> dict[str, Any]:
+        return {
+            k: v for k, v in self.config.flat().items() if not k.startswith(_LAYOUT_KEYS) and k not in _LOCATION_KEYS
+        }
 
     def identity(self) -> dict[str, Any]:
         """What makes this the experiment that it is."""
-        recipe = {
-            k: v for k, v in self.config.flat().items() if not k.startswith(_LAYOUT_KEYS) and k not in _LOCATION_KEYS
-        }
-        return recipe | {
+        return self.recipe() | {
             "classes": self.classes,
             "the encoder's weights": self.encoder.digest[:16],
             "the source's clips and labels": self._digest(self.source),
-            "the target's clips": self._digest(self.target),
+            "the target's clips and given labels": self._digest(self.target, self.target_facts.speaker),
         }
 
-    def _digest(self, clips: Clips) -> str:
+    def _digest(self, clips: Clips, *more: np.ndarray) -> str:
         digest = hashlib.sha256(" ".join(self.datasets[i].fingerprint for i in np.unique(clips.dataset)).encode())
-        for column in (clips.row, clips.label):
+        for column in (clips.row, clips.label, *more):
             digest.update(column.astype(np.int32).tobytes())
         return digest.hexdigest()[:16]
 
@@ -72,55 +143,46 @@ def _open(key: str, paths: tuple[Path, ...]) -> list[Dataset]:
         raise NovadistError(f"{key}: {error}") from error
 
 
-def _check_source(config: Config, sources: list[Dataset], classes: list[str], clips: Clips) -> None:
-    for dataset in sources:
-        if dataset.index["label"].null_count == len(dataset):
-            raise NovadistError(
-                f"data.source: {dataset.path} has no labels. Prepare the source from a manifest with a `label` "
-                "column, or from a folder for each class."
-            )
-    if len(classes) < 2:
-        raise NovadistError(f"data.source has the one class {classes[0]}. Training needs two or more.")
-    counts = np.bincount(clips.label, minlength=len(classes))
-    if empty := [name for name, count in zip(classes, counts, strict=True) if not count]:
-        split = config.data.source_split
-        where, fix = ("", "") if split == "all" else (f" in its {split} split", "pass data.source_split=all, ")
-        raise NovadistError(
-            f"data.source has no clips of the class {', '.join(empty)}{where}. "
-            f"Add some, {fix}or prepare it with --classes that leave it out."
-        )
-
-
-def _check_workers(config: Config, clips: dict[str, Clips]) -> None:
-    workers, batch_size = config.cluster.workers, config.train.batch_size
-    if workers > 1 and config.cluster.launcher == "inprocess":
-        raise NovadistError(f"cluster.launcher=inprocess runs one worker, but cluster.workers={workers}.")
-    pieces = config.train.accumulate
-    asked = f"cluster.workers={workers}" + (f" times train.accumulate={pieces}" if pieces > 1 else "")
-    limits = {f"train.batch_size={batch_size}": batch_size} | {f"{k} has {len(c)}": len(c) for k, c in clips.items()}
-    for reason, limit in limits.items():
-        if workers * pieces > limit:
-            raise NovadistError(f"{asked} is more than a batch has clips ({reason}).")
+def _source_clips(config: Config, sources: list[Dataset], classes: list[str]) -> tuple[str, Clips]:
+    chosen = config.data.source_split
+    for split in ("train", "all") if chosen == "auto" else (chosen,):
+        clips = Clips.join([clips_of(sources, position, split, classes) for position in range(len(sources))])
+        if not checks.empty_classes(classes, clips):
+            break
+    checks.check_source(sources, split, classes, clips)
+    return split, clips
 
 
 def plan_job(config: Config) -> Job:
-    data, folder = config.data, config.run.dir
-    adapts = method_class(config.adapt.method).uses_target
-    needed = {"data.source": data.source, "data.target": data.target or not adapts, "run.dir": folder}
-    if folder is None or not all(needed.values()):
-        missing = " ".join(f"{key}=DIR" for key, given in needed.items() if not given)
+    if config.data.supervised:
+        if not config.data.target:
+            raise NovadistError("data.supervised trains on the target's own labels, so it needs data.target=DIR.")
+        swapped = {"data.source": config.flat()["data.target"], "data.target": None, "data.source_split": "train"}
+        config = config.changed(swapped | {"data.supervised": False, "adapt.method": "none"})
+    data, method = config.data, method_class(config.adapt.method)
+    checks.check_paths_given(config, method.uses_target)
+    if (data.labels or data.use_speakers) and not method.takes_facts:
         raise NovadistError(
-            f"Training needs {missing}. For example:\n"
-            "  novadist train data.source=prepared/bursts data.target=prepared/speech run.dir=runs/first"
+            f"adapt.method={config.adapt.method} cannot use data.labels or data.use_speakers; voting can."
         )
+
     sources = _open("data.source", data.source)
     datasets = sources + _open("data.target", data.target)
     classes = sorted({name for dataset in sources for name in dataset.classes})
-    source = Clips.join([clips_of(datasets, i, data.source_split, classes) for i in range(len(sources))])
+    classes = sorted({name if name in classes else canonical_label(name) for name in data.classes}) or classes
+    split, source = _source_clips(config, sources, classes)
     target = Clips.join([clips_of(datasets, i, data.target_split) for i in range(len(sources), len(datasets))])
-    _check_source(config, sources, classes, source)
-    if data.target and not len(target):
-        raise NovadistError(f"data.target has no clips in its {data.target_split} split. Pass data.target_split=all.")
-    _check_workers(config, {"data.source": source} | ({"data.target": target} if adapts else {}))
-    config = config.changed({"encoder.name": full_name(config.encoder.name)})
-    return Job(config, folder, datasets, classes, source, target, describe(config.encoder))
+    target = replace(target, label=read_given_labels(data.labels, datasets, target, classes))
+    checks.check_each_is_used(config, datasets, Clips.join([source, target]))
+    checks.check_workers(config, {"data.source": source} | ({"data.target": target} if method.uses_target else {}))
+    if isinstance(config.adapt.class_shares, dict):
+        given_shares(config.adapt.class_shares, classes)
+
+    if config.train.start_from:
+        config, encoder = adopt(config, classes)
+    else:
+        config = config.changed({"encoder.name": full_name(config.encoder.name)})
+        encoder = describe(config.encoder)
+    checks.check_width(config, encoder.output_width)
+    assert config.run.dir is not None
+    return Job(config, config.run.dir, datasets, classes, split, source.numbered(), target.numbered(), encoder)

@@ -14,14 +14,16 @@ from novadist.training.options import TrainOptions
 class Learner(nn.Module):
     """The head, over the encoder's transformer if that is fine-tuned."""
 
-    def __init__(self, context: Context | None, head: Head) -> None:
+    def __init__(self, context: Context | None, head: Head, critic: nn.Module | None) -> None:
         super().__init__()
-        self.context, self.head = context, head
+        self.context, self.head, self.critic = context, head, critic
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> Reading:
-        if self.context is not None:
-            frames, lengths = self.context(frames, lengths)
-        return self.head(frames, lengths)
+    def encode(self, frames: Tensor, lengths: Lengths) -> tuple[Tensor, Lengths]:
+        return (frames, lengths) if self.context is None else self.context(frames, lengths)
+
+    def forward(self, frames: Tensor, lengths: Lengths, domains: Tensor, noise: Tensor | None) -> Reading:
+        reading: Reading = self.head(*self.encode(frames, lengths), domains, noise)
+        return reading if self.critic is None else reading._replace(criticism=self.critic(reading.pooled))
 
 
 def make_optimiser(learner: Learner, options: TrainOptions) -> torch.optim.AdamW:

@@ -6,13 +6,15 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import nn
 
-from novadist.adaptation.method import Method, Seen, Setting, method_class
+from novadist.adaptation.method import Method, Setting, method_class
 from novadist.collectives import Collectives
 from novadist.data.clips import Clips
-from novadist.model.head import Head
+from novadist.model.head import Head, geometry_of
 from novadist.progress import Listener, Progress, ignore
 from novadist.training.batches import training_batches
+from novadist.training.beginning import begin
 from novadist.training.engine import Engine
 from novadist.training.export import export_model
 from novadist.training.inputs import Inputs
@@ -21,9 +23,11 @@ from novadist.training.journal import Journal
 from novadist.training.learner import Learner, schedule
 from novadist.training.objective import check_finite, objective
 from novadist.training.options import TrainOptions
+from novadist.training.restarts import Restarts
+from novadist.training.snapshots import read_snapshot, snapshot_file, take_snapshot, write_snapshot
 from novadist.training.step import find_gradients, seed_torch
-from novadist.training.summary import scored_sets, summarise
-from novadist.training.survey import survey
+from novadist.training.summary import summarise
+from novadist.training.survey import Survey
 
 
 def _build(job: Job, inputs: Inputs) -> tuple[Learner, Method]:
@@ -31,13 +35,37 @@ def _build(job: Job, inputs: Inputs) -> tuple[Learner, Method]:
     context = None if config.encoder.freeze else inputs.encoder.context
     if context is not None:
         context.transformer.recompute = config.train.activation_checkpointing
-    seed_torch(config.seed)
-    head = Head(config.model, job.encoder.output_width, len(job.classes))
-    prior = torch.from_numpy(np.bincount(job.source.label) / len(job.source))
-    method = method_class(config.adapt.method)(
-        Setting(config.adapt, head.geometry, prior, config.model.bottleneck, ranks)
+    setting = Setting(
+        options=config.adapt,
+        geometry=geometry_of(config.model),
+        classes=job.classes,
+        source_prior=torch.from_numpy(np.bincount(job.source.label) / len(job.source)),
+        target=job.target_facts,
+        width=config.model.bottleneck,
+        seed=config.seed,
+        ranks=ranks,
     )
-    return Learner(context, head).to(ranks.device), method.to(ranks.device)
+    method = method_class(config.adapt.method)(setting)
+    seed_torch(config.seed)
+    head = Head(config.model, job.encoder.output_width, len(job.classes), len(job.domains))
+    return Learner(context, head, method.critic()).to(ranks.device), method
+
+
+def _conclude(survey: Survey, journal: Journal) -> None:
+    """Choose between the unadapted and the trained model, and only then score and save it."""
+    inputs, job = survey.inputs, survey.inputs.job
+    snapshots = {"trained": take_snapshot(survey)}
+    if not inputs.ranks.leads:
+        return
+    kept = "trained"
+    if job.compares:
+        snapshots["unadapted"], first_head = read_snapshot(job, "unadapted")
+        kept = "unadapted" if snapshots["unadapted"].score > snapshots["trained"].score else "trained"
+    summary = summarise(job, snapshots, kept)
+    weights = journal.final_weights() if kept == "trained" else first_head
+    journal.publish(snapshot_file("trained"), lambda path: write_snapshot(path, snapshots["trained"], {}))
+    journal.publish("model", lambda folder: export_model(folder, inputs, weights, snapshots[kept], summary))
+    journal.finish(summary)
 
 
 def train(
@@ -48,37 +76,40 @@ def train(
 ) -> None:
     """Train from the job's newest checkpoint to its end, then write its model and summary."""
     config = job.config
-    inputs = Inputs(job, ranks)
-    inputs.fill_cache(Clips.join([job.source, job.target, *(clips for *_, clips in scored_sets(job))]), listener)
-    learner, method = _build(job, inputs)
-
-    journal = Journal(job, ranks)
-    engine = journal.start(learner, method, lambda learner: make_engine(learner, config.train))
-
-    def survey_source() -> Seen:
-        found = survey(job.source, inputs, engine)
-        labels = torch.from_numpy(job.source.label[found.positions]).to(ranks.device).long()
-        return Seen(found.logits, found.pooled, labels, len(job.source))
-
+    inputs, journal = Inputs(job, ranks), Journal(job, ranks)
+    inputs.fill_cache(Clips.join([job.source, job.target, job.watched]), listener)
     listener(Progress("training", journal.first_step, job.steps))
+
+    learner, method = _build(job, inputs)
+    restarts = Restarts(config.model.codebook_size, config.train.restart_codes)
+    state = nn.ModuleDict({"method": method, "restarts": restarts}).to(ranks.device)
+    if not journal.first_step:
+        begin(inputs, learner)
+        first_head = {name: tensor.cpu().clone() for name, tensor in learner.head.state_dict().items()}
+    engine = journal.start(learner, state, lambda learner: make_engine(learner, config.train))
+    survey = Survey(inputs, engine)
+    if job.compares and not journal.first_step:
+        unadapted = take_snapshot(survey)
+        journal.publish(snapshot_file("unadapted"), lambda path: write_snapshot(path, unadapted, first_head))
+
     step_started = time.monotonic()
-    for batch, frames in training_batches(inputs, journal.first_step):
+    for batch, given in training_batches(inputs, journal.first_step):
         epoch, place = divmod(batch.step, job.steps_per_epoch)
         step = batch.step + 1
-        if place == 0:
-            method.refresh(survey_source)
+        if step == 1 or (place == 0 and method.refreshes_each_epoch):
+            method.refresh(survey)
 
         loss_of = partial(objective, job, batch, method)
-        row = find_gradients(engine, frames, batch.pieces, loss_of, (config.seed, step, ranks.rank))
+        outcome = find_gradients(engine, given, batch.pieces, loss_of, (config.seed, step, ranks.rank))
         rate_share = schedule(batch.step, job.steps, config.train.warmup)
-        row["gradient_norm"] = engine.step(rate_share)
+        row = {"step": step, "epoch": epoch + 1, **outcome.figures, "gradient_norm": engine.step(rate_share)}
         check_finite(step, row)
+        row["codes_restarted"] = restarts(step, outcome.code_counts, outcome.first_frames, batch.places, engine, ranks)
 
         now = time.monotonic()
         row |= {"learning_rate": rate_share * config.train.learning_rate, "seconds": round(now - step_started, 4)}
         step_started = now
-        journal.record({"step": step, "epoch": epoch + 1} | row, engine, method)
+        journal.record(row, engine, state)
         listener(Progress("training", step, job.steps, f"epoch {epoch + 1}, loss {row['loss']:.3f}"))
 
-    journal.publish("model", lambda folder: export_model(folder, job, inputs, journal.final_weights()))
-    journal.finish(summarise(job, inputs, engine))
+    _conclude(survey, journal)

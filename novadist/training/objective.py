@@ -1,6 +1,6 @@
 """One step's loss, and its row in the metrics."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,20 +14,39 @@ from novadist.training.batches import Batch
 from novadist.training.job import Job
 
 
-def objective(job: Job, batch: Batch, method: Method, reading: Reading) -> tuple[Tensor, dict[str, Any]]:
-    """This rank's share of the loss, and figures over all ranks. Every term divides by a global count."""
-    device = reading.logits.device
-    labels = torch.from_numpy(batch.clips.label).to(device).long()
+class Outcome(NamedTuple):
+    loss: Tensor
+    """This rank's share."""
+    figures: dict[str, Any]
+    """Over all ranks, as are the code counts."""
+    code_counts: Tensor
+    first_frames: Tensor
 
-    def seen(which: np.ndarray, total: int) -> Seen:
-        rows = torch.from_numpy(np.flatnonzero(which)).to(device)
-        return Seen(reading.logits[rows], reading.pooled[rows], labels[rows], total)
 
-    source, target = seen(batch.from_source, batch.sources), seen(~batch.from_source, batch.targets)
+def _seen(batch: Batch, reading: Reading, which: np.ndarray, total: int) -> Seen:
+    rows, labels, numbers = (
+        torch.from_numpy(values).to(reading.logits.device).long()
+        for values in (np.flatnonzero(which), batch.clips.label[which], batch.clips.number[which])
+    )
+    outputs = (reading.logits, reading.pooled, reading.features, reading.criticism)
+    logits, pooled, features, criticism = (values.index_select(0, rows) for values in outputs)
+    return Seen(logits, pooled, features, criticism, labels, numbers, total)
+
+
+def objective(job: Job, batch: Batch, method: Method, reading: Reading) -> Outcome:
+    """Every term divides by a count over all ranks."""
+    options, from_source = job.config.train, batch.places < batch.sources
+    source, target = (
+        _seen(batch, reading, from_source, batch.sources),
+        _seen(batch, reading, ~from_source, batch.targets),
+    )
     terms, health = method(source, target)
+    weights = (
+        (1 / (len(job.classes) * method.setting.source_prior)).to(source.logits) if options.balance_classes else None
+    )
     losses = {
-        "source": cross_entropy(source.logits, source.labels, reduction="sum") / source.total,
-        "codebook": job.config.train.codebook_weight * reading.quantisation_error.sum() / batch.frames,
+        "source": cross_entropy(source.logits, source.labels, weights, reduction="sum") / source.total,
+        "codebook": options.codebook_weight * reading.quantisation_error.sum() / batch.frames,
         **terms,
     }
     loss = torch.stack(list(losses.values())).sum()
@@ -44,11 +63,11 @@ def objective(job: Job, batch: Batch, method: Method, reading: Reading) -> tuple
     row |= {"codes_in_use": int(code_counts.count_nonzero()), "alpha": float(reading.alpha[0])}
     if batch.targets:
         row["target_shares"] = dict(zip(job.classes, (predicted.double() / batch.targets).tolist(), strict=True))
-    return loss, row
+    return Outcome(loss, row, code_counts, reading.first_frames)
 
 
 def check_finite(step: int, figures: dict[str, Any]) -> None:
-    """The figures are the same on all ranks, so all stop together."""
+    """The figures are the same on all ranks, so all stop together. No step is ever skipped and passed over."""
     values = {name: value for name, value in figures.items() if isinstance(value, float)}
     if broken := [name for name, value in values.items() if not abs(value) < float("inf")]:
         raise NovadistError(

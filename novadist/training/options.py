@@ -1,4 +1,4 @@
-"""The schedule of a run, and where and how it executes."""
+"""The schedule of a run."""
 
 from typing import Annotated, Literal
 
@@ -10,11 +10,11 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class TrainOptions(Options):
-    epochs: int = Field(30, ge=1)
-    """Passes over the source. The target cycles beside it."""
+    epochs: int | None = Field(None, ge=1)
+    """Passes over the source, while the target cycles. Null is enough for 200 steps and five passes over both."""
     max_steps: int | None = Field(None, ge=1)
     """End sooner than `epochs` would. The learning rate's schedule shrinks to fit."""
-    batch_size: int = Field(16, ge=1)
+    batch_size: int = Field(128, ge=1)
     """Clips from the source, and as many from the target, in each step over all workers."""
     accumulate: int = Field(1, ge=1)
     """Run each worker's share of a batch in this many pieces, to save memory. Costs one more forward pass."""
@@ -22,7 +22,17 @@ class TrainOptions(Options):
     """Recompute each fine-tuned layer's activations in the backward pass, to save memory."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of the encoder only; auto is bf16 where the hardware has it."""
-    learning_rate: float = Field(1e-4, gt=0)
+    start: Literal["ridge", "random"] = "ridge"
+    """The head's first weights: the source's ridge classifier, or small random numbers."""
+    start_from: Location | None = None
+    """A saved model to begin with instead. Its encoder and the shape of its head replace the config's."""
+    noise: float = Field(1.5, ge=0)
+    """The deviation of Gaussian noise added to each clip's standardised features."""
+    balance_classes: bool = True
+    """Weight the source's loss so that all classes count alike."""
+    restart_codes: int = Field(25, ge=0)
+    """Every this many steps, move the codewords that went unused onto frames of the batch. 0 is never."""
+    learning_rate: float = Field(3e-4, gt=0)
     """AdamW's peak rate for the layers above the encoder."""
     encoder_learning_rate: float = Field(3e-5, gt=0)
     """AdamW's peak rate for a fine-tuned encoder."""
@@ -36,28 +46,3 @@ class TrainOptions(Options):
     """The largest norm of the whole gradient."""
     codebook_weight: float = Field(1.0, ge=0)
     """λ_VQ, the weight of the codebook and commitment terms."""
-
-
-class ClusterOptions(Options):
-    launcher: Literal["ray", "inprocess"] = "ray"
-    """inprocess runs one worker in the calling process, with neither Ray nor DeepSpeed."""
-    address: str | None = None
-    """A running Ray cluster. Null means RAY_ADDRESS or, if that is unset, a private Ray on this machine."""
-    workers: int = Field(1, ge=1)
-    """Data-parallel workers: one GPU each, or a share of the cores."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """auto is cuda where there is a GPU."""
-
-
-class ZeroOptions(Options):
-    stage: int = Field(2, ge=0, le=3)
-    """What DeepSpeed splits among workers: 0 nothing, 1 AdamW's state, 2 gradients too, 3 weights too."""
-
-
-class RunOptions(Options):
-    dir: Location | None = None
-    """The folder for the run's config, metrics, checkpoints and model."""
-    checkpoint_minutes: float = Field(10.0, ge=0)
-    """Besides at each epoch's end, write a checkpoint this often."""
-    keep_checkpoints: int = Field(2, ge=1)
-    """Older ones are deleted."""

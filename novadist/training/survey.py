@@ -1,48 +1,51 @@
 """Running the network over whole sets of clips, without learning."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from novadist.adaptation.method import Seen
 from novadist.data.clips import Clips
-from novadist.encoders.packing import sum_by
+from novadist.encoders.packing import clip_means
 from novadist.training.batches import pass_shares
 from novadist.training.engine import Engine
 from novadist.training.inputs import Inputs
 
 
-class Survey(NamedTuple):
-    """This rank's share of the clips. A long clip has the mean of its windows."""
+@dataclass(frozen=True)
+class Survey:
+    inputs: Inputs
+    engine: Engine
 
-    positions: np.ndarray
-    logits: Tensor
-    pooled: Tensor
+    @torch.no_grad()
+    def share(self, clips: Clips, features: bool = False) -> Seen:
+        """This rank's share of `clips`. A long clip has the mean of its windows."""
+        inputs, ranks, options = self.inputs, self.inputs.ranks, self.inputs.job.config.train
+        batch_size = max(8, 2 * options.batch_size // (ranks.size * options.accumulate))
+        shares = pass_shares(len(clips), batch_size, ranks.rank, ranks.size)
+        # A rank with nothing left still runs a clip, and drops the result: ZeRO-3 hangs on unequal numbers of calls.
+        batches = [clips[share if len(share) else slice(1)] for share in shares]
+        windows = (batch.every_window(inputs.windows) for batch in batches)
+        rows = []
+        self.engine.learner.eval()
+        for share, batch, given in zip(shares, batches, inputs.stream(windows), strict=True):
+            reading, counts = self.engine.forward(given), inputs.windows.counts(batch.samples).tolist()
+            wanted = (reading.logits, reading.pooled, reading.features[:, : None if features else 0])
+            rows.append([clip_means(values, counts)[: len(share)] for values in wanted])
+        logits, pooled, means = map(torch.cat, zip(*rows, strict=True))
+        numbers = np.concatenate(shares)
+        labels, places = (torch.from_numpy(v).to(ranks.device).long() for v in (clips.label[numbers], numbers))
+        return Seen(logits, pooled, means, logits[:, :0], labels, places, len(clips))
 
+    def whole(self, clips: Clips, features: bool = False) -> Seen:
+        """All of `clips`, in order, on every rank."""
+        mine, gather = self.share(clips, features), self.inputs.ranks.gather
+        order = gather(mine.numbers)[0].argsort()
+        return Seen._make([*(gather(values)[0][order] for values in mine[:-1]), mine.total])
 
-@torch.no_grad()
-def survey(clips: Clips, inputs: Inputs, engine: Engine) -> Survey:
-    ranks = inputs.ranks
-    options = inputs.job.config.train
-    batch_size = max(8, 2 * options.batch_size // (ranks.size * options.accumulate))
-    shares = pass_shares(len(clips), batch_size, ranks.rank, ranks.size)
-    # A rank with nothing left still runs a clip, and drops the result: ZeRO-3 hangs on unequal numbers of calls.
-    batches = [clips[share if len(share) else slice(1)].every_window(inputs.windows) for share in shares]
-    logits, pooled = [], []
-    engine.learner.eval()
-    for share, (_, owner), frames in zip(shares, batches, inputs.stream(b for b, _ in batches), strict=True):
-        reading = engine.forward(*frames)
-        group = torch.from_numpy(owner).to(ranks.device)
-        windows = group.bincount()[:, None]
-        logits.append((sum_by(reading.logits, group, len(windows)) / windows)[: len(share)])
-        pooled.append((sum_by(reading.pooled, group, len(windows)) / windows)[: len(share)])
-    return Survey(np.concatenate(shares), torch.cat(logits), torch.cat(pooled))
+    def source(self) -> Seen:
+        return self.share(self.inputs.job.source)
 
-
-def all_logits(clips: Clips, inputs: Inputs, engine: Engine) -> np.ndarray:
-    """The logits (clips, classes) of all ranks' clips, in the order of `clips`."""
-    mine = survey(clips, inputs, engine)
-    positions, _ = inputs.ranks.gather(torch.from_numpy(mine.positions))
-    logits, _ = inputs.ranks.gather(mine.logits)
-    return logits.cpu()[positions.argsort()].numpy()
+    def target(self, numbers: np.ndarray) -> Seen:
+        return self.whole(self.inputs.job.target[numbers], features=True)

@@ -7,11 +7,15 @@ from scipy.optimize import linear_sum_assignment
 from torch.testing import assert_close
 
 from novadist.adaptation.options import AdaptOptions
-from novadist.adaptation.transport import soft_labels
+from novadist.adaptation.transport import marginal_error, soft_labels
 from novadist.collectives import Collectives
 from tests.ranks import on_ranks
 
 PRIOR = torch.tensor([0.5, 0.3, 0.2], dtype=torch.float64)
+
+
+def balanced(**options):
+    return AdaptOptions(strictness=1, **options)
 
 
 def costs(seed, clips=16):
@@ -20,30 +24,27 @@ def costs(seed, clips=16):
 
 @given(seed=st.integers(0, 999), scale=st.sampled_from([0.0, 1e-6, 1.0, 100.0, 1e6]), clips=st.integers(1, 40))
 def test_plans_meet_their_marginals_at_any_scale_of_cost(seed, scale, clips):
-    options = AdaptOptions(epsilon=0.05, iterations=5000)
-    labels, error = soft_labels(scale * costs(seed, clips), PRIOR, options, Collectives())
+    options = balanced(epsilon=0.05, iterations=5000)
+    labels, _ = soft_labels(scale * costs(seed, clips), PRIOR, options, Collectives())
     assert_close(labels.sum(1), torch.ones(clips, dtype=torch.float64))
     assert_close(labels.mean(0), PRIOR, atol=1e-4, rtol=0)
-    assert error < 3e-4
 
 
 def test_the_error_of_an_unfinished_plan_is_reported():
-    labels, error = soft_labels(costs(0), PRIOR, AdaptOptions(epsilon=0.05, iterations=1), Collectives())
-    assert error == pytest.approx(float((labels.mean(0) - PRIOR).abs().sum()))
-    assert error > 0.01
+    labels, _ = soft_labels(costs(0), PRIOR, balanced(epsilon=0.05, iterations=1), Collectives())
+    assert marginal_error(labels, PRIOR) == pytest.approx(float((labels.mean(0) - PRIOR).abs().sum()))
+    assert marginal_error(labels, PRIOR) > 0.01
 
 
 def test_a_small_epsilon_gives_the_exact_assignment():
     cost, seats = costs(3, 10), np.repeat([0, 1, 2], [5, 3, 2])
-    labels, _ = soft_labels(cost, PRIOR, AdaptOptions(epsilon=1e-3, iterations=3000), Collectives())
+    labels, _ = soft_labels(cost, PRIOR, balanced(epsilon=1e-3, iterations=3000), Collectives())
     assert labels.argmax(1).tolist() == seats[linear_sum_assignment(cost.numpy()[:, seats])[1]].tolist()
 
 
 def labels_of_my_share(ranks):
-    return soft_labels(costs(0).split([11, 0, 5])[ranks.rank], PRIOR, AdaptOptions(), ranks)[0]
+    return soft_labels(costs(0).split([11, 0, 5])[ranks.rank], PRIOR, balanced(), ranks)[0]
 
 
 def test_ranks_share_one_plan_even_when_one_has_no_clips():
-    assert_close(
-        torch.cat(on_ranks(3, labels_of_my_share)), soft_labels(costs(0), PRIOR, AdaptOptions(), Collectives())[0]
-    )
+    assert_close(torch.cat(on_ranks(3, labels_of_my_share)), soft_labels(costs(0), PRIOR, balanced(), Collectives())[0])

@@ -19,7 +19,7 @@ def clips():
 
 
 def load(folder, precision=torch.float32, **options):
-    options = {"layers": 1.0, "pool_frames": 1, "level": False} | options
+    options = {"layers": 1.0, "combine": "concatenate", "pool_frames": 1, "level": False} | options
     return load_pretrained(str(folder), describe(EncoderOptions(name=str(folder), **options)), precision)
 
 

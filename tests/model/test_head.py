@@ -20,9 +20,13 @@ variants = pytest.mark.parametrize(
 )
 
 
+def read(head, frames, lengths):
+    return head(frames, lengths, torch.zeros(len(lengths), dtype=torch.long))
+
+
 def stirred_head(**options):
     torch.manual_seed(0)
-    head = Head(ModelOptions(width=8, bottleneck=6, codebook_size=9, **options), 12, 3)
+    head = Head(ModelOptions(width=8, bottleneck=6, codebook_size=9, **options), 12, 3, 1)
     with torch.no_grad():
         for parameter in head.parameters():
             parameter.add_(0.2 * torch.randn_like(parameter))
@@ -44,7 +48,7 @@ def test_the_head_follows_the_papers_formulas():
     calibrated = ball.logmap0(ball.expmap0(bounded(r ** head.lens.log_alpha.exp() * ball.logmap0(b) / r)))
     pooled = (calibrated @ head.pooling.query).softmax(0) @ calibrated
 
-    reading = head(frames, [7])
+    reading = read(head, frames, [7])
     assert torch.equal(reading.codes, codes)
     assert_close(reading.logits[0], head.classifier(pooled), atol=1e-4, rtol=1e-4)
     error = torch.nn.functional.mse_loss(ball.logmap0(x), ball.logmap0(words[codes]))
@@ -54,7 +58,7 @@ def test_the_head_follows_the_papers_formulas():
 def test_codewords_learn_from_their_own_term_and_frames_pass_straight_through():
     head, frames = stirred_head(fusion="tokens", commitment=0.0), torch.randn(7, 12)
     watched = [head.codebook.words, head.projection.weight]
-    reading = head(frames, [7])
+    reading = read(head, frames, [7])
     for output, moved in ((reading.logits, [False, True]), (reading.quantisation_error, [True, False])):
         gradients = torch.autograd.grad(output.sum(), watched, retain_graph=True, materialize_grads=True)
         assert [bool(gradient.any()) for gradient in gradients] == moved
@@ -64,21 +68,21 @@ def test_codewords_learn_from_their_own_term_and_frames_pass_straight_through():
 @given(lengths=st.lists(st.integers(1, 9), min_size=1, max_size=6))
 def test_a_clip_does_not_depend_on_its_batch_mates(variant, lengths):
     head, frames = stirred_head(**variant), torch.randn(sum(lengths), 12)
-    alone = [head(clip, [len(clip)]).logits for clip in frames.split(lengths)]
-    assert_close(head(frames, lengths).logits, torch.cat(alone))
+    alone = [read(head, clip, [len(clip)]).logits for clip in frames.split(lengths)]
+    assert_close(read(head, frames, lengths).logits, torch.cat(alone))
 
 
 @variants
 @pytest.mark.parametrize("scale", [0.0, 1e4])
 def test_extreme_features_give_every_parameter_a_finite_gradient(variant, scale):
-    head = Head(ModelOptions(**variant), 12, 3)
-    reading = head(scale * torch.randn(9, 12), [4, 5])
+    head = Head(ModelOptions(**variant), 12, 3, 1)
+    reading = read(head, scale * torch.randn(9, 12), [4, 5])
     (reading.logits.sum() + reading.quantisation_error.sum()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in head.parameters())
 
 
 def test_frames_start_well_inside_the_ball_and_spread_over_the_codebook():
     torch.manual_seed(0)
-    reading = Head(ModelOptions(), 768, 5)(torch.randn(2000, 768), [2000])
+    reading = read(Head(ModelOptions(width=256, codebook_size=256), 768, 5, 1), torch.randn(2000, 768), [2000])
     assert not reading.at_rim.any()
     assert len(reading.codes.unique()) > 200

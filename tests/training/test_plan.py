@@ -12,7 +12,7 @@ lengths = st.lists(st.integers(1_600, 90_000), min_size=1, max_size=60).map(np.a
 
 def clips_with(samples):
     rows = np.arange(len(samples))
-    return Clips(0 * rows, rows, samples, 0 * rows, 0 * rows)
+    return Clips(0 * rows, rows, samples, 0 * rows, 0 * rows, rows)
 
 
 @given(samples=lengths, size=st.integers(1, 20), seed=st.integers(0, 99), lap=st.integers(0, 3))

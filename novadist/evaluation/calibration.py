@@ -1,0 +1,26 @@
+"""Making probabilities mean what they say."""
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+BINS = 10
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The divisor of the logits (clips, classes) under which the labels are likeliest.
+
+    The labels are smoothed by one clip's worth, as Platt did, or a few clips that are all right would give zero.
+    """
+    targets = (len(labels) * np.eye(logits.shape[1])[labels] + 1 / logits.shape[1]) / (len(labels) + 1)
+
+    def surprise(log_temperature: float) -> float:
+        return float(-(targets * log_softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1)).sum())
+
+    return float(np.exp(minimize_scalar(surprise, bounds=(-4, 4), method="bounded").x))
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    """The expected calibration error: the mean gap between confidence and accuracy, over ten equal bins."""
+    bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))

@@ -1,0 +1,76 @@
+"""The model card: `README.md` in a model's folder."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from novadist.data.spreadsheet import printable
+from novadist.inference.saved import Description
+
+# By the start of the Hub id, as the publishers' model cards give them.
+LICENCES = {
+    "openai/whisper": "Apache-2.0 on the Hub (MIT in its code repository)",
+    "facebook/wav2vec2": "Apache-2.0",
+    "facebook/hubert": "Apache-2.0",
+    "facebook/mms": "CC BY-NC 4.0, which forbids commercial use",
+}
+LIMITS = """\
+- It names how a voice sounds, not what a person feels. Do not use it to make decisions about people.
+- It must choose among its classes: speech that shows none of them still gets one.
+- It is fitted to the recordings above. Other microphones, rooms, languages or speaking styles need their own run.
+- Its probabilities were calibrated on {basis}, and may be too sure of anything else."""
+
+
+def markdown_text(text: object) -> str:
+    """Users' text, which Markdown and HTML then show as it is."""
+    return re.sub(r"([\\`*_{}\[\]()<>#|!&~$:@])", r"\\\1", printable(str(text)))
+
+
+def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [[markdown_text(cell) for cell in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def model_card(
+    description: Description, data: list[tuple[str, str, int]], recipe: dict[str, Any], summary: dict[str, Any]
+) -> str:
+    """`data` has the name, role and number of clips of each dataset."""
+    name = description.encoder.name
+    licence = next((text for start, text in LICENCES.items() if name.startswith(start)), "see its publisher's page")
+    scores = [
+        [
+            found["dataset"],
+            found["role"],
+            found["clips"],
+            *(f"{100 * found[key]:.1f}" for key in ("ua", "wa", "macro_f1")),
+        ]
+        for found in summary["scores"]
+    ]
+    sections = [
+        "---\npipeline_tag: audio-classification\nlibrary_name: novadist\n---",
+        "# Speech emotion recogniser",
+        f"Trained with novadist. Classes: {markdown_text(', '.join(description.classes))}.",
+        "```sh\nnovadist predict THIS_FOLDER clip.wav\n```",
+        "## Data",
+        markdown_table(["Dataset", "Role", "Clips"], data),
+        "## Scores",
+        markdown_table(["Dataset", "Role", "Clips", "UA %", "WA %", "Macro-F1 %"], scores)
+        if scores
+        else "None: no labels.",
+        *(
+            ["The run kept its unadapted model, which its label-free score preferred."]
+            * (summary["kept"] == "unadapted")
+        ),
+        "## Licences",
+        f"The weights include those of the encoder {markdown_text(name)}. Its licence: {licence}. "
+        "The licences of the datasets may also restrict this model.",
+        "## Limits",
+        LIMITS.format(basis=description.calibration.basis),
+        "## Recipe",
+        markdown_table(
+            ["Key", "Value"], [(key, json.dumps(value, ensure_ascii=False)) for key, value in recipe.items()]
+        ),
+    ]
+    return "\n\n".join(sections) + "\n"

@@ -1,0 +1,38 @@
+"""Training that begins with a saved model's weights, to adapt it to new audio."""
+
+import hashlib
+from pathlib import Path
+
+import torch
+
+from novadist.encoders.encoder import Encoder
+from novadist.encoders.spec import EncoderSpec
+from novadist.errors import NovadistError
+from novadist.inference.saved import WEIGHTS, model_folder, read_model_description, read_model_weights
+from novadist.training.config import Config
+
+
+def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec]:
+    """The config with the saved model's shape in place of its own, and that model's encoder."""
+    assert config.train.start_from is not None
+    folder = model_folder(config.train.start_from)
+    saved = read_model_description(folder)
+    if saved.classes != classes:
+        raise NovadistError(
+            f"train.start_from: the model's classes are {', '.join(saved.classes)}, but the source's are "
+            f"{', '.join(classes)}."
+        )
+    with (folder / WEIGHTS).open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    shape = {f"model.{key}": value for key, value in saved.head.model_dump().items()}
+    shape |= {
+        f"encoder.{key}": getattr(saved.encoder, key) for key in ("name", "layers", "combine", "pool_frames", "level")
+    }
+    spec = saved.encoder.model_copy(update={"digest": digest}).with_dropout(config.encoder.dropout)
+    return config.changed(shape | {"train.start_from": str(folder)}), spec
+
+
+def saved_encoder(folder: Path, spec: EncoderSpec, precision: torch.dtype) -> Encoder:
+    encoder, weights = Encoder(spec, precision), read_model_weights(folder)
+    encoder.load_state_dict({name: weights[f"encoder.{name}"] for name in encoder.state_dict()}, assign=True)
+    return encoder.eval()

@@ -1,7 +1,6 @@
 """Files and folders that appear whole or not at all, and the versions of stored formats."""
 
 import json
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,35 +8,52 @@ from pathlib import Path
 from typing import Any
 
 from novadist.errors import NovadistError
+from novadist.storage.growing import sync
+from novadist.storage.places import Place, remove, scratch
+from novadist.storage.s3 import S3Path
+
+
+class NewerFormatError(NovadistError):
+    """The files are sound, and need a newer novadist."""
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A hidden path beside `path`. The file or folder written there takes `path`'s place if the block succeeds."""
+def atomic(path: Place, durable: bool = False) -> Iterator[Path]:
+    """A local path to write at. The file or folder written there takes `path`'s place if the block succeeds.
+
+    If `durable`, it then outlasts a power cut too.
+    """
+    if isinstance(path, S3Path):
+        with scratch(path.name) as draft:
+            yield draft
+            path.upload(draft)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield draft
+        for written in [*draft.rglob("*"), draft] if durable else []:
+            sync(written)
         draft.replace(path)
+        if durable:
+            sync(path.parent)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        remove(draft)
 
 
-def write_description(folder: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+def write_description(folder: Place, kind: str, version: int, content: dict[str, Any]) -> None:
     """Write KIND.json, which says what a stored folder holds and in which version of its format."""
     described = {"format": f"novadist-{kind}", "version": version, **content}
-    with atomic(folder / f"{kind}.json") as draft:
+    with atomic(folder / f"{kind}.json", durable=True) as draft:
         draft.write_text(json.dumps(described, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def read_description(folder: Path, kind: str, newest_version: int, advice: str = "") -> dict[str, Any]:
+def read_description(folder: Place, kind: str, newest_version: int, advice: str = "") -> dict[str, Any]:
     """The content of KIND.json. `advice` tells someone who named the wrong folder what to do."""
     path = folder / f"{kind}.json"
-    if not folder.exists():
-        raise NovadistError(f"The {kind} folder {folder} does not exist.")
     if not path.is_file():
+        if not folder.exists():
+            raise NovadistError(f"The {kind} folder {folder} does not exist.")
         raise NovadistError(f"{folder} is not a novadist {kind}: it has no {path.name}. {advice}".strip())
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
@@ -47,7 +63,7 @@ def read_description(folder: Path, kind: str, newest_version: int, advice: str =
     except (ValueError, KeyError, TypeError) as error:
         raise NovadistError(f"{path} is damaged, or not written by novadist ({error}).") from error
     if too_new:
-        raise NovadistError(
+        raise NewerFormatError(
             f"{folder} is in version {content['version']} of the {kind} format, and this novadist reads up to "
             f"version {newest_version}. Upgrade novadist."
         )

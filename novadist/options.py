@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
+
+from novadist.storage.places import Place, as_place
 
 T = TypeVar("T")
 
@@ -23,5 +25,13 @@ def _as_list(value: Any) -> Any:
 Listed = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 """One value or a list of them."""
 
-Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
-"""A path made absolute, since workers run in other folders than the command."""
+
+def _located(value: Any) -> Place:
+    if not isinstance(value, str | Place):
+        raise ValueError("Input should be a folder or an s3:// address")
+    place = as_place(value)
+    return place.expanduser().resolve() if isinstance(place, Path) else place
+
+
+Location = Annotated[Place, PlainValidator(_located), PlainSerializer(str, when_used="json")]
+"""An s3:// address, or a path made absolute, since workers run in other folders than the command."""

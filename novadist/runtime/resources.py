@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from novadist.errors import NovadistError
-from novadist.training.options import ClusterOptions
+from novadist.training.layout import ClusterOptions
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ class Progress(NamedTuple):
     done: int
     total: int
     note: str = ""
+    score: float | None = None
+    """The label-free score, in the steps that train.judge_every asks it of."""
 
 
 Listener = Callable[[Progress], None]

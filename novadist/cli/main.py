@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train on a labelled source and adapt to an unlabelled target",
     "evaluate": "score a model on a labelled dataset",
     "predict": "name the emotion in audio files",
+    "suggest": "list the target clips most worth labelling",
     "demo": "run the whole job on synthetic audio",
 }
 

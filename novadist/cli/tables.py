@@ -27,12 +27,21 @@ def score_cells(scores: dict[str, Any]) -> list[str]:
 SCORE_HEADER = ["clips", "UA %", "WA %", "macro-F1 %"]
 
 
+def verdict(summary: dict[str, Any]) -> list[str]:
+    judged = summary["label_free_score"]
+    if "unadapted" not in judged:
+        return []
+    change = f"{judged['unadapted']:.3f} unadapted, {judged['trained']:.3f} adapted"
+    if summary["kept"] == "unadapted":
+        return [f"Adaptation did not raise the label-free score ({change}), so the UNADAPTED model is kept."]
+    return [f"The label-free score favours adaptation ({change}), so the adapted model is kept."]
+
+
 def summary_table(summary: dict[str, Any]) -> str:
     scored = summary["scores"]
-    if not scored:
-        return "There are no labelled clips to score."
-    lines = [table([["", *SCORE_HEADER], *([f"{s['dataset']} ({s['role']})", *score_cells(s)] for s in scored)])]
-    return "\n".join(lines + [line for s in scored for line in overlap_warning(s, s["dataset"])])
+    rows = [[f"{s['dataset']} ({s['role']})", *score_cells(s)] for s in scored]
+    lines = [table([["", *SCORE_HEADER], *rows]) if rows else "There are no labelled clips to score."]
+    return "\n".join(verdict(summary) + lines + [line for s in scored for line in overlap_warning(s, s["dataset"])])
 
 
 def overlap_warning(scores: dict[str, Any], name: str) -> list[str]:

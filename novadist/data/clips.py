@@ -59,3 +59,9 @@ def clips_of(datasets: list[Dataset], position: int, split: str, classes: list[s
         keep = keep & (labels != UNLABELLED)
     rows = np.flatnonzero(keep).astype(np.int32)
     return Clips(np.full_like(rows, position), rows, dataset.column("samples")[rows], labels[rows], 0 * rows, 0 * rows)
+
+
+def speaker_numbers(dataset: Dataset) -> np.ndarray:
+    """A number for each clip's speaker, or -1 where that is unknown."""
+    names = dataset.index["speaker"]
+    return pc.index_in(names, names.drop_null().unique()).fill_null(-1).to_numpy()

@@ -1,12 +1,13 @@
 """Which data a run reads, and how."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
-from novadist.options import Listed, Location, Options
+from novadist.options import Listed, LocalFile, Location, Options
+from novadist.storage.s3 import S3Path
+from novadist.storage.settings import local_cache_folder
 
 Split = Literal["all", "train", "heldout"]
 
@@ -18,7 +19,7 @@ class DataOptions(Options):
     """The dataset to adapt to, or a list of them. Any labels in it serve only the final score."""
     classes: Listed[str] = ()
     """The classes to learn. Empty means all that the sources have."""
-    labels: Listed[Location] = ()
+    labels: Listed[LocalFile] = ()
     """A CSV that labels a few target clips, as `novadist suggest` writes it, or a list of them."""
     use_speakers: bool = False
     """Take out each target speaker's mean when clips vote. Prediction still needs no speaker."""
@@ -31,12 +32,15 @@ class DataOptions(Options):
     max_seconds: float = Field(8.0, ge=0.1, le=30)
     """Training crops longer clips to this length, and prediction averages windows of it."""
     cache_dir: Location | None = None
-    """Where the output of frozen layers is kept between runs; null is $NOVADIST_CACHE or ~/.cache/novadist."""
+    """Where the output of frozen layers is kept, on a disk or s3://; null is $NOVADIST_CACHE or ~/.cache/novadist."""
     cache_limit_gb: float = Field(20.0, ge=0)
     """A run whose features would take more disk than this streams audio through the encoder instead."""
 
     @property
     def cache_folder(self) -> Path:
-        return (
-            self.cache_dir or Path(os.environ.get("NOVADIST_CACHE") or Path.home() / ".cache" / "novadist").absolute()
-        )
+        """Features are read from a disk, even those that come from S3."""
+        return self.cache_dir if isinstance(self.cache_dir, Path) else local_cache_folder()
+
+    @property
+    def cache_store(self) -> S3Path | None:
+        return self.cache_dir if isinstance(self.cache_dir, S3Path) else None

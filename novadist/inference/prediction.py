@@ -1,4 +1,4 @@
-"""Predictions for recordings of any length: one for each, or a timeline."""
+"""Predictions for recordings of any length."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from novadist.data.audio import SEGMENT_SECONDS, SilentAudio
+from novadist.data.audio import SEGMENT_SECONDS
 from novadist.errors import NovadistError
 from novadist.inference.recogniser import Heard, Recogniser
 from novadist.inference.recordings import Recording
@@ -47,47 +47,52 @@ class _Piece(NamedTuple):
     problem: str | None = None
 
 
+Pieces = Iterator[tuple[_Piece, Heard | None]]
+
+
 def _pieces(recordings: Iterable[Recording], longest: float) -> Iterator[tuple[_Piece, np.ndarray | None]]:
     for number, recording in enumerate(recordings):
         yield _Piece(number, recording), None  # so that a recording with no sound in it still gets its row
         try:
             for start, end, audio in recording.segments(longest):
-                yield _Piece(number, recording, start, end), None if is_background(audio) else audio
-        except SilentAudio:
-            pass
+                yield _Piece(number, recording, start, end), audio if len(audio) and not is_background(audio) else None
         except NovadistError as error:
             yield _Piece(number, recording, problem=str(error)), None
 
 
-def _named(model: Recogniser, path: str, heard: Heard, start: float | None, end: float | None) -> Prediction:
+def named(model: Recogniser, path: str, heard: Heard, start: float | None, end: float | None) -> Prediction:
     label = model.classes[int(heard.probabilities.argmax())]
     probabilities = dict(zip(model.classes, heard.probabilities.tolist(), strict=True))
     return Prediction(path, label, probabilities, start, end, heard.embedding.tolist(), heard.intensity, heard.tokens)
 
 
-def _whole(model: Recogniser, pieces: Iterator[tuple[_Piece, Heard | None]]) -> Iterator[Prediction | Failure]:
+def _whole(model: Recogniser, recording: Recording, pieces: Pieces) -> Prediction | Failure:
     """The mean of the segments' probabilities, weighted by their durations."""
-    recording = next(pieces)[0].recording
     start, end = recording.span or (None, None)
     total, tokens, longest = np.zeros(len(model.classes)), [], None
     for piece, heard in pieces:
         if piece.problem:
-            yield Failure(recording.path, piece.problem)
-            return
+            return Failure(recording.path, piece.problem)
         if heard:
             total += (piece.end - piece.start) * heard.probabilities
             tokens += heard.tokens
             if longest is None or piece.end - piece.start > longest[0]:
                 longest = (piece.end - piece.start, heard)
     if longest is None:
-        yield Prediction(recording.path, SILENCE, {}, start, end)
-    else:
-        yield _named(
-            model, recording.path, longest[1]._replace(probabilities=total / total.sum(), tokens=tokens), start, end
-        )
+        return Prediction(recording.path, SILENCE, {}, start, end)
+    together = longest[1]._replace(probabilities=total / total.sum(), tokens=tokens)
+    return named(model, recording.path, together, start, end)
+
+
+def heard_recordings(
+    model: Recogniser, recordings: Iterable[Recording], domain: int, longest: float
+) -> Iterator[tuple[Recording, Pieces]]:
+    """Each recording with its pieces. Batches run across recordings, so read one's pieces before taking the next."""
+    heard = model.stream_with_gaps(_pieces(recordings, longest), domain)
+    for _, pieces in groupby(heard, key=lambda found: found[0].number):
+        yield next(pieces)[0].recording, pieces  # noqa: B031 (the group is read once: its first, then the rest)
 
 
 def predict(model: Recogniser, recordings: Iterable[Recording], domain: int) -> Iterator[Prediction | Failure]:
-    heard = model.stream_with_gaps(_pieces(recordings, SEGMENT_SECONDS), domain)
-    for _, pieces in groupby(heard, key=lambda found: found[0].number):
-        yield from _whole(model, pieces)
+    for recording, pieces in heard_recordings(model, recordings, domain, SEGMENT_SECONDS):
+        yield _whole(model, recording, pieces)

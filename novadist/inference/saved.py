@@ -13,6 +13,7 @@ from novadist.errors import NovadistError
 from novadist.files import read_description, write_description
 from novadist.model.options import ModelOptions
 from novadist.options import Options
+from novadist.storage.places import Place, on_disk
 
 VERSION = 1
 WEIGHTS = "weights.safetensors"
@@ -50,12 +51,12 @@ def save_model(folder: Path, description: Description, weights: dict[str, Tensor
     (folder / WEIGHTS).chmod((folder / "model.json").stat().st_mode)
 
 
-def model_folder(path: Path) -> Path:
+def model_folder(path: Place) -> Place:
     """A run's folder stands for its model."""
     return path / "model" if (path / "run.json").exists() else path
 
 
-def read_model_description(folder: Path) -> Description:
+def read_model_description(folder: Place) -> Description:
     content = read_description(folder, "model", VERSION, "Name the `model` folder of a finished run.")
     try:
         return Description.model_validate({k: v for k, v in content.items() if k not in ("format", "version")})
@@ -65,8 +66,9 @@ def read_model_description(folder: Path) -> Description:
         raise NovadistError(f"{folder / 'model.json'} is damaged at {where}: {problem['msg']}.") from error
 
 
-def read_model_weights(folder: Path) -> dict[str, Tensor]:
+def read_model_weights(folder: Place) -> dict[str, Tensor]:
     try:
-        return load_file(folder / WEIGHTS)
+        with on_disk(folder / WEIGHTS) as path:
+            return load_file(path)
     except (SafetensorError, FileNotFoundError) as error:
         raise NovadistError(f"{folder / WEIGHTS} is missing or damaged ({error}). Copy the model again.") from error

@@ -4,12 +4,11 @@ import difflib
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-import novadist
 from novadist.adaptation.options import AdaptOptions
 from novadist.data.options import DataOptions
 from novadist.encoders.options import EncoderOptions
@@ -19,9 +18,10 @@ from novadist.options import Options
 from novadist.training.layout import ClusterOptions, RunOptions, ZeroOptions
 from novadist.training.options import TrainOptions
 
-_PACKAGE = Path(novadist.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package; a checkout has them beside it.
 RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+Schema = TypeVar("Schema", bound=Options)
 MAX_FILE_BYTES = 1_000_000
 
 
@@ -122,6 +122,18 @@ def check_key(key: str) -> None:
         raise NovadistError(f"Unknown key {key}. {hint}")
 
 
+def checked(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        problems = {".".join(map(str, found["loc"][:2])): found for found in reversed(error.errors())}
+        lines = [
+            f"{key}={str(found['input'])[:80]}: {found['msg'].removeprefix('Value error, ')}."
+            for key, found in problems.items()
+        ]
+        raise NovadistError("\n".join(f"Bad value {line}" for line in lines)) from error
+
+
 def validate(values: Mapping[str, Any]) -> Config:
     """The one check that the command line, YAML files, sweeps and resumed runs all pass."""
     nested: dict[str, Any] = {}
@@ -130,15 +142,7 @@ def validate(values: Mapping[str, Any]) -> Config:
         section, _, name = key.rpartition(".")
         nothing = isinstance(value, str) and value.lower() in ("", "~", "null")
         (nested.setdefault(section, {}) if section else nested)[name] = None if nothing else value
-    try:
-        return Config.model_validate(nested)
-    except ValidationError as error:
-        problems = {".".join(map(str, found["loc"][:2])): found for found in reversed(error.errors())}
-        lines = [
-            f"{key}={str(found['input'])[:80]}: {found['msg'].removeprefix('Value error, ')}."
-            for key, found in problems.items()
-        ]
-        raise NovadistError("\n".join(f"Bad value {line}" for line in lines)) from error
+    return checked(Config, nested)
 
 
 def load_config(name: str | None = None, overrides: Sequence[str] = ()) -> Config:

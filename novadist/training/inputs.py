@@ -81,7 +81,7 @@ class Inputs:
         data, ranks, extractor = self.job.config.data, self.ranks, self._extractor()
         if not data.cache_limit_gb or not (self.frozen or self.job.steps > self.job.steps_per_epoch):
             return
-        caches = [FeatureCache(data.cache_folder, dataset, self.windows, extractor) for dataset in self.job.datasets]
+        caches = [FeatureCache(data, dataset, self.windows, extractor) for dataset in self.job.datasets]
         chunks = [(cache, c) for i, cache in enumerate(caches) for c in cache.chunks_of(clips.row[clips.dataset == i])]
         data.cache_folder.mkdir(parents=True, exist_ok=True)
         missing = [(cache, chunk) for cache, chunk in chunks if not cache.has(chunk)]

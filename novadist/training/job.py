@@ -4,16 +4,14 @@ import hashlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from novadist.adaptation.method import TargetFacts, method_class
 from novadist.adaptation.shares import given_shares
 from novadist.corpora.labels import canonical_label
-from novadist.data.clips import Clips, clips_of
+from novadist.data.clips import Clips, clips_of, speaker_numbers
 from novadist.data.dataset import Dataset
 from novadist.data.given_labels import read_given_labels
 from novadist.data.plan import sample
@@ -21,6 +19,7 @@ from novadist.encoders.hub import full_name
 from novadist.encoders.pretrained import describe
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
+from novadist.storage.places import Place
 from novadist.training import checks
 from novadist.training.config import Config
 from novadist.training.start_from import adopt
@@ -29,7 +28,7 @@ from novadist.training.start_from import adopt
 LEAST_STEPS, LEAST_PASSES = 200, 5
 SOURCE_CLIPS_WATCHED = 300
 # Keys that say where things are or how fast they go. They may change while a run stays the same experiment.
-_LAYOUT_KEYS = ("cluster.", "zero.", "run.", "data.cache_", "train.accumulate", "train.activation_checkpointing")
+_LAYOUT_KEYS = ("cluster.", "zero.", "run.", "data.cache_", "train.accumulate", "train.activation_", "train.judge_")
 _LOCATION_KEYS = ("data.source", "data.target", "data.labels", "encoder.name", "train.start_from")
 
 
@@ -44,7 +43,7 @@ class Domain(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     config: Config
-    folder: Path
+    folder: Place
     datasets: list[Dataset]
     """The sources, then the targets."""
     classes: list[str]
@@ -53,6 +52,8 @@ class Job:
     target: Clips
     """With no labels but those of `data.labels`: nothing that trains or selects a model reads a target's own."""
     encoder: EncoderSpec
+    saves_model: bool = True
+    """A sweep's trials do not. Training a finished job again with this set only writes its model."""
 
     @property
     def adapts(self) -> bool:
@@ -90,8 +91,8 @@ class Job:
     def target_facts(self) -> TargetFacts:
         speaker = np.full(len(self.target), -1)
         for position in np.unique(self.target.dataset) if self.config.data.use_speakers else ():
-            own, names = self.target.dataset == position, self.datasets[position].index["speaker"]
-            speaker[own] = pc.index_in(names, names.drop_null().unique()).fill_null(-1).to_numpy()[self.target.row[own]]
+            own = self.target.dataset == position
+            speaker[own] = speaker_numbers(self.datasets[position])[self.target.row[own]]
         return TargetFacts(self.target.dataset, self.target.label, speaker)
 
     @cached_property
@@ -136,7 +137,7 @@ class Job:
         return digest.hexdigest()[:16]
 
 
-def _open(key: str, paths: tuple[Path, ...]) -> list[Dataset]:
+def _open(key: str, paths: tuple[Place, ...]) -> list[Dataset]:
     try:
         return [Dataset(path) for path in paths]
     except NovadistError as error:

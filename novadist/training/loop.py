@@ -24,13 +24,13 @@ from novadist.training.learner import Learner, schedule
 from novadist.training.objective import check_finite, objective
 from novadist.training.options import TrainOptions
 from novadist.training.restarts import Restarts
-from novadist.training.snapshots import read_snapshot, snapshot_file, take_snapshot, write_snapshot
+from novadist.training.snapshots import label_free_score, read_snapshot, snapshot_file, take_snapshot, write_snapshot
 from novadist.training.step import find_gradients, seed_torch
 from novadist.training.summary import summarise
 from novadist.training.survey import Survey
 
 
-def _build(job: Job, inputs: Inputs) -> tuple[Learner, Method]:
+def build(job: Job, inputs: Inputs) -> tuple[Learner, Method]:
     config, ranks = job.config, inputs.ranks
     context = None if config.encoder.freeze else inputs.encoder.context
     if context is not None:
@@ -64,7 +64,8 @@ def _conclude(survey: Survey, journal: Journal) -> None:
     summary = summarise(job, snapshots, kept)
     weights = journal.final_weights() if kept == "trained" else first_head
     journal.publish(snapshot_file("trained"), lambda path: write_snapshot(path, snapshots["trained"], {}))
-    journal.publish("model", lambda folder: export_model(folder, inputs, weights, snapshots[kept], summary))
+    if job.saves_model:
+        journal.publish("model", lambda folder: export_model(folder, inputs, weights, snapshots[kept], summary))
     journal.finish(summary)
 
 
@@ -80,7 +81,7 @@ def train(
     inputs.fill_cache(Clips.join([job.source, job.target, job.watched]), listener)
     listener(Progress("training", journal.first_step, job.steps))
 
-    learner, method = _build(job, inputs)
+    learner, method = build(job, inputs)
     restarts = Restarts(config.model.codebook_size, config.train.restart_codes)
     state = nn.ModuleDict({"method": method, "restarts": restarts}).to(ranks.device)
     if not journal.first_step:
@@ -105,11 +106,14 @@ def train(
         row = {"step": step, "epoch": epoch + 1, **outcome.figures, "gradient_norm": engine.step(rate_share)}
         check_finite(step, row)
         row["codes_restarted"] = restarts(step, outcome.code_counts, outcome.first_frames, batch.places, engine, ranks)
+        if config.train.judge_every and step % config.train.judge_every == 0 and len(job.target):
+            row["label_free_score"] = label_free_score(survey)
 
         now = time.monotonic()
         row |= {"learning_rate": rate_share * config.train.learning_rate, "seconds": round(now - step_started, 4)}
         step_started = now
         journal.record(row, engine, state)
-        listener(Progress("training", step, job.steps, f"epoch {epoch + 1}, loss {row['loss']:.3f}"))
+        note = f"epoch {epoch + 1}, loss {row['loss']:.3f}"
+        listener(Progress("training", step, job.steps, note, row.get("label_free_score")))
 
     _conclude(survey, journal)

@@ -32,6 +32,8 @@ class TrainOptions(Options):
     """Weight the source's loss so that all classes count alike."""
     restart_codes: int = Field(25, ge=0)
     """Every this many steps, move the codewords that went unused onto frames of the batch. 0 is never."""
+    judge_every: int = Field(0, ge=0)
+    """Every this many steps, add the label-free score to the metrics. 0 is never."""
     learning_rate: float = Field(3e-4, gt=0)
     """AdamW's peak rate for the layers above the encoder."""
     encoder_learning_rate: float = Field(3e-5, gt=0)

@@ -1,14 +1,12 @@
 """Training that begins with a saved model's weights, to adapt it to new audio."""
 
-import hashlib
-from pathlib import Path
-
 import torch
 
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
 from novadist.inference.saved import WEIGHTS, model_folder, read_model_description, read_model_weights
+from novadist.storage.places import Place, sha256_of
 from novadist.training.config import Config
 
 
@@ -22,8 +20,7 @@ def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec]:
             f"train.start_from: the model's classes are {', '.join(saved.classes)}, but the source's are "
             f"{', '.join(classes)}."
         )
-    with (folder / WEIGHTS).open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = sha256_of(folder / WEIGHTS)
     shape = {f"model.{key}": value for key, value in saved.head.model_dump().items()}
     shape |= {
         f"encoder.{key}": getattr(saved.encoder, key) for key in ("name", "layers", "combine", "pool_frames", "level")
@@ -32,7 +29,7 @@ def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec]:
     return config.changed(shape | {"train.start_from": str(folder)}), spec
 
 
-def saved_encoder(folder: Path, spec: EncoderSpec, precision: torch.dtype) -> Encoder:
+def saved_encoder(folder: Place, spec: EncoderSpec, precision: torch.dtype) -> Encoder:
     encoder, weights = Encoder(spec, precision), read_model_weights(folder)
     encoder.load_state_dict({name: weights[f"encoder.{name}"] for name in encoder.state_dict()}, assign=True)
     return encoder.eval()

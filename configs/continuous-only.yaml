@@ -1,0 +1,3 @@
+# The paper's model without prosody tokens.
+extends: paper
+model.fusion: continuous

@@ -1,0 +1,3 @@
+# The Euclidean twin without intensity calibration.
+extends: euclidean
+model.lens: false

@@ -1,0 +1,3 @@
+# The paper's Euclidean twin.
+extends: paper
+model.geometry: euclidean

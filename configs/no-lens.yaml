@@ -1,0 +1,3 @@
+# The paper's model without the emotion lens.
+extends: paper
+model.lens: false

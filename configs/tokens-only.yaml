@@ -1,0 +1,3 @@
+# The paper's model on prosody tokens alone.
+extends: paper
+model.fusion: tokens

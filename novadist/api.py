@@ -1,0 +1,108 @@
+"""The Python interface. `novadist` itself offers these names, and imports nothing heavy until one is called."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from novadist.errors import NovadistError
+
+if TYPE_CHECKING:
+    from novadist.data.dataset import Dataset
+    from novadist.inference.prediction import Failure, Prediction
+
+PathLike = str | os.PathLike[str]
+
+
+def prepare(src: PathLike, out: PathLike, **options: Any) -> "Dataset":
+    """Make the dataset `out` from a folder or manifest. `options` are those of `novadist prepare`, with `_` for `-`."""
+    from pathlib import Path
+
+    from novadist.data import prepare as preparing
+    from novadist.storage.places import as_place
+    from novadist.training.config import checked
+
+    summary = preparing.prepare(Path(src), as_place(out), checked(preparing.PrepareOptions, options))
+    for note in summary.notes:
+        print(note)
+    return summary.dataset
+
+
+def _locations(datasets: Any) -> list[str]:
+    from novadist.data.dataset import Dataset
+
+    listed = [] if datasets is None else datasets if isinstance(datasets, list | tuple) else [datasets]
+    return [str(entry.path if isinstance(entry, Dataset) else entry) for entry in listed]
+
+
+def train(
+    source: Any, target: Any, run_dir: PathLike, config: PathLike = "default", settings: Mapping[str, Any] | None = None
+) -> "Model":
+    """Train on `source`, adapt to `target` and return the model. Each is a dataset, its path or a list of them.
+
+    `settings` are the command line's keys, such as {"train.epochs": 5}. One worker runs in this process,
+    and more of them under Ray, unless the settings name a `cluster.launcher`.
+    """
+    from novadist.runtime.launch import check, launch
+    from novadist.training.config import load_config
+
+    places = {"data.source": _locations(source), "data.target": _locations(target), "run.dir": str(run_dir)}
+    chosen = load_config(str(config)).changed(places | dict(settings or {}))
+    if chosen.cluster.workers == 1 and not chosen.cluster.address and "cluster.launcher" not in (settings or {}):
+        chosen = chosen.changed({"cluster.launcher": "inprocess"})
+    job = check(chosen)
+    launch(job)
+    return Model(str(job.folder / "model"))
+
+
+def load(model: PathLike, device: str | None = None) -> "Model":
+    """Open a model folder, or download one by its id on the Hub. `device` is a GPU if there is one."""
+    return Model(model, device)
+
+
+def _succeeded(results: Iterable["Prediction | Failure"]) -> Iterator["Prediction"]:
+    from novadist.inference.prediction import Failure
+
+    for result in results:
+        if isinstance(result, Failure):
+            raise NovadistError(f"{result.path}: {result.reason}")
+        yield result
+
+
+class Model:
+    """A trained recogniser. `audio` is a path, an array (samples,) or (samples, channels), or a list of them."""
+
+    def __init__(self, model: PathLike, device: str | None = None) -> None:
+        from novadist.inference.recogniser import Recogniser
+
+        self._recogniser = Recogniser(model, device)
+        self.classes = self._recogniser.classes
+
+    def __repr__(self) -> str:
+        return f"Model(classes={self.classes}, encoder={self._recogniser.description.encoder.name!r})"
+
+    def predict(self, audio: Any, rate: int | None = None, like: str | None = None) -> list["Prediction"]:
+        """One prediction for each recording. Arrays need their sample `rate`."""
+        from novadist.inference.prediction import predict
+        from novadist.inference.recordings import recordings_of
+
+        return list(_succeeded(predict(self._recogniser, recordings_of(audio, rate), self._recogniser.domain(like))))
+
+    def timeline(
+        self, audio: Any, rate: int | None = None, like: str | None = None, window: float | None = None
+    ) -> list["Prediction"]:
+        """A prediction for each window of up to `window` seconds, and for each silence."""
+        from novadist.inference.recordings import recordings_of
+        from novadist.inference.timeline import timeline
+
+        domain = self._recogniser.domain(like)
+        return list(_succeeded(timeline(self._recogniser, recordings_of(audio, rate), domain, window)))
+
+    def evaluate(self, dataset: Any, split: str = "all") -> dict[str, Any]:
+        """What `novadist evaluate --json` prints."""
+        from novadist.data.dataset import Dataset
+        from novadist.evaluation.evaluate import evaluate
+        from novadist.storage.places import as_place
+
+        return evaluate(
+            self._recogniser, dataset if isinstance(dataset, Dataset) else Dataset(as_place(dataset)), split
+        )

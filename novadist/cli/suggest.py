@@ -1,0 +1,34 @@
+"""`novadist suggest`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from novadist.cli.arguments import add_model, add_output, opened_output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("data", type=Path, metavar="DATA", help="the target dataset")
+    parser.add_argument("-n", type=int, default=25, help="how many clips (default: 25)")
+    add_output(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from novadist.data.dataset import Dataset
+    from novadist.data.given_labels import write_request
+    from novadist.evaluation.suggest import suggest
+    from novadist.inference.recogniser import Recogniser
+    from novadist.progress import progress_bars
+
+    with opened_output(arguments.output) as file:
+        dataset, model = Dataset(arguments.data), Recogniser(arguments.model)
+        with progress_bars() as listener:
+            rows = suggest(model, dataset, arguments.n, listener=listener)
+        write_request(file, dataset, rows)
+    print(
+        f"Listen to these {len(rows)} clips, and fill in `label` with {', '.join(model.classes)}, or nothing.\n"
+        f"Then train again in a new run.dir, with data.labels={arguments.output or 'FILE'}",
+        file=sys.stderr,
+    )
+    return 0

@@ -45,7 +45,7 @@ class Corpus:
         return Facts(label, groups.get("speaker"), self.parts.get(groups.get("part", "")))
 
     def read(self, folder: Path, files: list[Path], part: str | None) -> Listing:
-        parts = list(self.parts.values())
+        parts, part = list(self.parts.values()), part and part.lower().replace("-", "")
         if part is not None and part not in ([*parts, "all"] if parts else []):
             choices = f"Its parts are {', '.join(parts)} and all." if parts else "It has no parts."
             raise NovadistError(f"{self.title} has no part {part!r}. {choices}")

@@ -20,12 +20,18 @@ SPELLINGS = {
 CANONICAL = {spelling: name for name, others in SPELLINGS.items() for spelling in (name, *others)}
 
 # What R, pandas, databases, spreadsheets and people write in an empty cell.
-NO_LABEL = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "-", "–", "—", "?", "unlabelled", "unlabeled"})
+EMPTY_CELLS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "-", "–", "—"})
+NO_LABEL = EMPTY_CELLS | {"?", "unlabelled", "unlabeled"}
+
+
+def plain_keyword(text: str) -> str:
+    """Without the differences of case, width, spacing and a final full stop that typing leaves."""
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split()).rstrip(". ")
 
 
 def canonical_label(text: str) -> str:
     """`Angry`, `ANG` and `anger` all give `anger`. Other labels are lower-cased, and "no label" gives ""."""
-    label = " ".join(unicodedata.normalize("NFKC", text).lower().split())
+    label = plain_keyword(text)
     return "" if label in NO_LABEL else CANONICAL.get(label, label)
 
 

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
+from novadist.corpora.labels import EMPTY_CELLS, plain_keyword
 from novadist.corpora.records import Listing, Record
 from novadist.corpora.tables import Aliases, Row, read_table
 from novadist.corpora.times import decimal_marks, parse_seconds
@@ -37,8 +38,8 @@ def read_manifest(manifest: Path, prefix: str = "") -> Listing:
 
 def describe(record: Record, row: Row) -> Record:
     """The record with the row's label, speaker and language."""
-    label, speaker, language = (row.get(column) or None for column in ("label", "speaker", "language"))
-    return record._replace(label=label, speaker=speaker, language=language)
+    label, speaker, language = (row.get(column, "") for column in ("label", "speaker", "language"))
+    return record._replace(label=label or None, speaker=speaker or None, language=plain_keyword(language) or None)
 
 
 def unused_columns(columns: Iterable[str]) -> list[str]:
@@ -60,8 +61,8 @@ def _locate(folder: Path, path: str) -> str:
 
 def _with_span(record: Record, row: Row, marks: set[str]) -> Record:
     def seconds(column: str) -> float | None:
-        given = row.get(column, "").lower() not in ("", "na", "n/a", "nan", "null", "-")
-        return parse_seconds(row[column], marks, f"{row.place}, {column}") if given else None
+        text = plain_keyword(row.get(column, ""))
+        return None if text in EMPTY_CELLS else parse_seconds(text, marks, f"{row.place}, {column}")
 
     start, end = seconds("start"), seconds("end")
     # A duration with no start only describes the file.

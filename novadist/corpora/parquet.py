@@ -30,8 +30,15 @@ def _binary_columns(file: pq.ParquetFile) -> list[str]:
 def audio_column(path: Path) -> str | None:
     """The column that holds encoded audio, such as `audio.bytes`."""
     with _opened(path) as file:
-        columns = _binary_columns(file)
-    return min(columns, key=lambda name: "audio" not in name.lower(), default=None)
+        columns = set(_binary_columns(file)) & _filled_columns(file)
+    return min(sorted(columns), key=lambda name: "audio" not in name.lower(), default=None)
+
+
+def _filled_columns(file: pq.ParquetFile) -> set[str]:
+    """Those not known to be all null. Hugging Face leaves `audio.bytes` so when it stores only paths."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+    return {chunk.path_in_schema for chunk in chunks if not chunk.statistics or chunk.statistics.num_values}
 
 
 def parquet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -78,7 +78,8 @@ def _cell_text(value: Any) -> str:
     if value is None or value != value:
         return ""
     # pandas turns whole numbers into floats when a column has a gap.
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return text.encode(errors="backslashreplace").decode()  # JSON can hold half a character, and Parquet cannot
 
 
 def _listed(columns: set[str]) -> str:

@@ -129,7 +129,7 @@ def _collect(
     tasks: list[Task], work: Path, records: dict[int, Record], skipped: dict[int, str]
 ) -> tuple[pa.Table, list[str], list[dict[str, Any]]]:
     """From the receipts: the index without splits, each clip's recording, and the shards. Adds to `skipped`."""
-    tables, recordings, shards = [SCHEMA.empty_table()], [], []
+    tables, recordings, shards, here = [SCHEMA.empty_table()], [], [], Path.cwd()
     for task in tasks:
         receipt = read_receipt(task, work)
         if receipt is None:
@@ -138,7 +138,9 @@ def _collect(
         if clips := receipt["clips"]:
             tables.append(pa.Table.from_pylist(clips, SCHEMA))
             sources = (records[clip["record"]] for clip in clips)
-            recordings += [record.path if record.extract else os.path.normpath(record.file) for record in sources]
+            recordings += [
+                record.path if record.extract else os.path.normpath(here / record.file) for record in sources
+            ]
             shards.append({"name": task.shard, "clips": len(clips), "bytes": receipt["bytes"]})
     return pa.concat_tables(tables), recordings, shards
 

@@ -66,7 +66,7 @@ def test_one_name_of_the_other_among_many_is_still_put_to_the_user(tmp_path):
 
 @pytest.mark.parametrize(
     ("part", "folders"),
-    [(None, "b"), ("nonverbal", "b"), ("speech", "a"), ("bonus", "c"), ("all", "abc")],
+    [(None, "b"), ("non-verbal", "b"), ("verbal", "a"), ("bonus", "c"), ("all", "abc")],
 )
 def test_asvp_esd_parts(part, folders, tmp_path):
     paths = [
@@ -115,7 +115,7 @@ def test_a_wrong_corpus_or_part_is_named(corpus, part, message, tmp_path):
         ("crema-d", None, 6355),
         ("vivae", None, {"anger": 174, "fear": 176}),
         ("asvp-esd", "nonverbal", {"happy": 1172, "sadness": 964, "anger": 389, "fear": 1001, "disgust": 709}),
-        ("asvp-esd", "speech", {"happy": 586, "sadness": 550, "anger": 1064, "fear": 169, "disgust": 190}),
+        ("asvp-esd", "verbal", {"happy": 586, "sadness": 550, "anger": 1064, "fear": 169, "disgust": 190}),
     ],
 )
 def test_every_real_name_parses_to_the_published_counts(name, part, expected, tmp_path):

@@ -41,7 +41,8 @@ FORMS = {
     "joined.csv": CLEAN.replace("b/", CLEAN.splitlines()[0] + "\nb/"),
     "clock.csv": CLEAN.replace("0.5", "00:00:00.500").replace("1.25", "0:01.25"),
     "offsets.csv": CLEAN.replace("start,end", "offset,duration").replace("1.25", "0.75").replace("12,,", "12,,9"),
-    "loose-quotes.tsv": CLEAN.replace(",", "\t").replace("end\n", "end\ttext\n").replace("25\n", '25\t"Oh," he said\n'),
+    "loose-quotes.tsv": 'text\t{}\n"Oh, he said\t{}\n"Ah" indeed"\t{}\n'.format(*CLEAN.replace(",", "\t").splitlines()),
+    "full-width.csv": CLEAN.replace("0.5", "０．５"),
     "lines.jsonl": "\n\n".join(map(json.dumps, ROWS)),
     "numbers.jsonl": "\n".join(map(json.dumps, ROWS)).replace('"12"', "12.0").replace("null", "NaN"),
     "array.json": json.dumps(ROWS, indent=2),
@@ -107,6 +108,12 @@ def test_a_table_over_the_limit_is_refused_unread(tmp_path):
         list_source(tmp_path / "m.csv")
 
 
+def test_languages_are_lower_case_and_broken_text_is_spelled_out(tmp_path):
+    (tmp_path / "m.jsonl").write_text('{"path": "a.wav", "lang": "DE.", "speaker": "\\ud800"}')
+    (record,) = list_source(tmp_path / "m.jsonl").records
+    assert (record.language, record.speaker) == ("de", "\\ud800")
+
+
 def test_bad_rows_and_unknown_columns_are_reported(tmp_path):
     (tmp_path / "m.csv").write_text("path,lable,start,end\n,sad,,\na.wav,sad,2,1\n")
     listing = list_source(tmp_path / "m.csv")
@@ -142,7 +149,7 @@ def test_times_in_seconds_and_on_the_clock_agree(hundredths, mark):
 
 
 def test_spellings_of_an_emotion_are_one_class():
-    assert {canonical_label(text) for text in ("Angry", " anger ", "ANG", "ＡＮＧＥＲ")} == {"anger"}
+    assert {canonical_label(text) for text in ("Angry", " anger ", "ANG", "Anger.", "ＡＮＧＥＲ")} == {"anger"}
     assert [canonical_label(text) for text in ("Very  Tired", "N/A", "Elation")] == ["very tired", "", "elation"]
 
 

@@ -13,7 +13,7 @@ import webdataset
 
 from novadist.data.prepare import PrepareOptions, prepare
 from novadist.errors import NovadistError
-from tests.preparation.sounds import encoded, ffmpeg_encoded, voice
+from tests.preparation.sounds import encoded, ffmpeg_encoded, save_voice, voice
 
 
 def write_tar(path, members):
@@ -54,6 +54,14 @@ def test_parquet_with_a_plain_column_of_bytes(tmp_path):
     summary = prepare(tmp_path / "a.parquet", tmp_path / "out")
     assert_holds_voices(summary.dataset, [0, 2])
     assert summary.skipped == {"empty file": 1}
+
+
+def test_hugging_face_parquet_that_only_points_to_its_files(tmp_path):
+    audio = pa.array(
+        [{"path": save_voice(tmp_path / "a.wav").name}], pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    )
+    pq.write_table(pa.table({"audio": audio}), tmp_path / "a.parquet")
+    assert_holds_voices(prepare(tmp_path / "a.parquet", tmp_path / "out").dataset, [0])
 
 
 def test_parquet_with_arrays_of_samples_says_what_it_needs(tmp_path):

@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import shutil
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -63,7 +64,12 @@ def test_the_same_input_gives_the_same_bytes_wherever_it_lies(recordings, tmp_pa
         source = shutil.copytree(Path(recordings[0][0]).parent, tmp_path / f"in{workers}", copy_function=shutil.copy)
         prepare(source, tmp_path / f"out{workers}", PrepareOptions(workers=workers))
     assert contents(tmp_path / "out1") == contents(tmp_path / "out3")
-    assert set(os.listdir(tmp_path / "out1")) == {"dataset.json", "index.parquet", "skipped.csv", "shards"}  # noqa: PTH208
+    assert {path.name for path in (tmp_path / "out1").iterdir()} == {
+        "dataset.json",
+        "index.parquet",
+        "skipped.csv",
+        "shards",
+    }
 
 
 def test_labels_change_neither_order_keys_splits_nor_fingerprint(recordings, manifest, tmp_path):
@@ -190,6 +196,18 @@ def test_damage_is_noticed_and_named(dataset):
     shard.unlink()
     with pytest.raises(NovadistError, match=f"{shard} is missing"):
         Dataset(dataset.path)
+
+
+def test_version_1_of_the_format_keeps_its_keys_checksums_and_fingerprint(tmp_path):
+    samples = (np.arange(1600) % 100 * 100).astype("<i2")
+    wav = b"RIFF" + struct.pack("<I8sIHHIIHH4sI", 3236, b"WAVEfmt ", 16, 1, 1, 16_000, 32_000, 2, 16, b"data", 3200)
+    wav += samples.tobytes()
+    dataset = prepare(save(tmp_path / "a.wav", wav), tmp_path / "out").dataset
+    (row,) = dataset.index.to_pylist()
+    checksum = hashlib.sha256(wav).hexdigest()[:32]
+    assert (row["key"], row["shard"], row["checksum"]) == ("00000000-00000", "shards/000000.tar", checksum)
+    assert (dataset.path / row["shard"]).read_bytes()[row["offset"] :][: row["size"]] == wav
+    assert dataset.fingerprint == hashlib.sha256(checksum.encode()).hexdigest()[:32]
 
 
 def test_a_folder_of_audio_is_not_a_dataset(recordings):

@@ -26,5 +26,5 @@ CORPUS = AsvpEsd(
     # Eight fields or more, where RAVDESS has seven. Channel 02 is non-verbal here, and song there.
     pattern=r"03-(?P<part>0[12])-(?P<emotion>\d\d)-\d+-\d+-0*(?P<speaker>\d+)(?: *- *\d+){2,}.*",
     emotions={f"{number:02}": name for number, name in enumerate(EMOTIONS, start=1)},
-    parts={"02": "nonverbal", "01": "speech", "": "bonus"},
+    parts={"02": "nonverbal", "01": "verbal", "": "bonus"},
 )

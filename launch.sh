@@ -7,10 +7,25 @@ venv=$root/.venv
 usage() {
   cat <<'TEXT'
 usage: ./launch.sh VERB [ARGUMENT...]
-  setup   make .venv, and download what the demo and the tests need
-  demo    run the whole job on synthetic audio
-  test    run the tests; arguments go to pytest
+  setup                                            make .venv, and download what the demo and the tests need
+  demo                                             run the whole job on synthetic audio
+  test [PYTEST_ARGUMENT...]                        run the tests
+  train|tune ARGUMENT...                           a run or a sweep on this machine
+  submit [RAY_OPTION...] train|tune ARGUMENT...    the same on a running Ray cluster, through `ray job submit`
+  slurm [SBATCH_OPTION...] train|tune ARGUMENT...  the same as a Slurm job, from the templates in cluster/
+  kuberay [KUBECTL_OPTION...]                      apply cluster/rayjob.yaml, once your image and bucket are in it
 TEXT
+}
+
+# Splits the arguments at the first `train` or `tune` into the arrays `options` and `command`.
+split_at_command() {
+  options=()
+  while [ $# -gt 0 ] && [ "$1" != train ] && [ "$1" != tune ]; do
+    options+=("$1")
+    shift
+  done
+  [ $# -gt 0 ] || { usage >&2; exit 2; }
+  command=("$@")
 }
 
 find_python() {
@@ -48,6 +63,16 @@ case $verb in
   setup) setup ;;
   demo) setup; exec python -m novadist demo "$@" ;;
   test) setup; cd "$root"; exec python -m pytest "$@" ;;
+  train | tune) install; exec python -m novadist "$verb" "$@" ;;
+  submit)
+    split_at_command "$@"
+    install
+    exec ray job submit ${options[@]+"${options[@]}"} -- python -m novadist "${command[@]}" ;;
+  slurm)
+    split_at_command "$@"
+    install
+    exec sbatch ${options[@]+"${options[@]}"} "$root/cluster/${command[0]}.sbatch" "${command[@]:1}" ;;
+  kuberay) exec kubectl apply "$@" -f "$root/cluster/rayjob.yaml" ;;
   help | -h | --help) usage ;;
   *) usage >&2; exit 2 ;;
 esac

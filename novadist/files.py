@@ -41,6 +41,12 @@ def atomic(path: Place, durable: bool = False) -> Iterator[Path]:
         remove(draft)
 
 
+def remove_drafts(folder: Place) -> None:
+    """Delete what `atomic` left in `folder` when a process was killed. For the folder's one writer."""
+    for draft in folder.glob(".*.partial") if isinstance(folder, Path) else []:
+        remove(draft)
+
+
 def write_description(folder: Place, kind: str, version: int, content: dict[str, Any]) -> None:
     """Write KIND.json, which says what a stored folder holds and in which version of its format."""
     described = {"format": f"novadist-{kind}", "version": version, **content}

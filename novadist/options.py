@@ -33,5 +33,14 @@ def _located(value: Any) -> Place:
     return place.expanduser().resolve() if isinstance(place, Path) else place
 
 
+def _on_disk(value: Any) -> Path:
+    if isinstance(place := _located(value), Path):
+        return place
+    raise ValueError("This must be a file on a disk")
+
+
+LocalFile = Annotated[Path, PlainValidator(_on_disk), PlainSerializer(str, when_used="json")]
+"""A path made absolute, for what only the command itself reads."""
+
 Location = Annotated[Place, PlainValidator(_located), PlainSerializer(str, when_used="json")]
 """An s3:// address, or a path made absolute, since workers run in other folders than the command."""

@@ -42,12 +42,18 @@ def run(arguments: argparse.Namespace) -> int:
 
     from novadist.runtime.launch import check, launch
     from novadist.training.run_folder import is_finished
+    from novadist.training.stopping import Stopped, StopRequest
 
     job = check(config)
     finished = is_finished(job.folder)
     if not finished:
         print(_announcement(job), file=sys.stderr)
-    summary = launch(job)
+    stop = StopRequest()
+    try:
+        summary = launch(job, stop)
+    except Stopped as stopped:
+        print(stopped, file=sys.stderr)
+        return 128 + stop.signal_number
     if finished:
         print(f"This run has finished already, and is left as it is: {job.folder}", file=sys.stderr)
     print(summary_table(summary))

@@ -2,11 +2,13 @@
 
 A chunk is the raw frames of all windows of `CHUNK_CLIPS` consecutive clips. Frame counts follow from the index,
 so a chunk needs no header, and workers or runs that write the same chunk write the same bytes.
+With a store on S3, a chunk that one machine has computed is fetched by the others.
 """
 
 import functools
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import torch
 from torch import Tensor
 
 from novadist.data.dataset import Dataset
+from novadist.data.options import DataOptions
 from novadist.data.windows import Windows
 from novadist.files import atomic
 
@@ -36,10 +39,11 @@ class Extractor:
 
 
 class FeatureCache:
-    def __init__(self, root: Path, dataset: Dataset, windows: Windows, extractor: Extractor) -> None:
+    def __init__(self, options: DataOptions, dataset: Dataset, windows: Windows, extractor: Extractor) -> None:
         self.dataset, self.windows, self.extractor = dataset, windows, extractor
         fingerprint = f"{VERSION} {dataset.fingerprint} {windows.size} {extractor.dtype} {extractor.identity}"
-        self.folder = root / "features" / hashlib.sha256(fingerprint.encode()).hexdigest()[:32]
+        name = f"features/{hashlib.sha256(fingerprint.encode()).hexdigest()[:32]}"
+        self.folder, self.store = options.cache_folder / name, options.cache_store and options.cache_store / name
         samples = dataset.column("samples").astype(np.int64)
         self._window_frames = extractor.frame_counts(windows.lengths(samples))
         self._starts = np.concatenate([[0], (self._window_frames * windows.counts(samples)).cumsum()])
@@ -65,11 +69,17 @@ class FeatureCache:
         return self._path(chunk).is_file() and self._path(chunk).stat().st_size == self.size(chunk)
 
     def fill(self, chunk: int) -> None:
+        path = self._path(chunk)
+        if self.store and not self.has(chunk):
+            with suppress(FileNotFoundError), atomic(path) as draft:
+                (self.store / path.name).download(draft)
         if not self.has(chunk):
             crops = [crop for row in self._rows(chunk) for crop in self.windows.cut(self.dataset.read(row))]
             frames = self.extractor.encode(crops).cpu().contiguous()
-            with atomic(self._path(chunk)) as draft:
+            with atomic(path) as draft:
                 draft.write_bytes(frames.view(torch.uint8).numpy().data)
+            if self.store:
+                (self.store / path.name).upload(path)
 
     def _map(self, chunk: int) -> Tensor:
         self.fill(chunk)  # where nodes do not share the cache's disk, another node made this chunk

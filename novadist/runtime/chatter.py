@@ -1,75 +1,63 @@
-"""Keeping Ray's and DeepSpeed's output off the terminal, and the workers' progress on it."""
+"""Keeping Ray's and DeepSpeed's output off the terminal, and novadist's own notices on it."""
 
-import json
+import logging
 import os
 import sys
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import TextIO
 
-from novadist.progress import Listener, Progress
-
-INTERVAL = 0.2
+from novadist.storage.growing import GrowingFile
+from novadist.storage.places import Place
+from novadist.storage.s3 import StoreError
 
 
 @contextmanager
-def output_to(log: Path) -> Iterator[TextIO]:
-    """Send all that this process and its children print to `log`. Gives a stream to where stderr used to go."""
-    log.parent.mkdir(exist_ok=True)
+def output_to(place: Place) -> Iterator[TextIO]:
+    """Send all that this process and its children print to `place`. Gives a stream to where stderr used to go."""
+    log = GrowingFile(place)
     sys.stdout.flush()
     sys.stderr.flush()
     shown = {number: os.dup(number) for number in (1, 2)}
     # In a notebook, sys.stderr is not file descriptor 2, and needs no copy.
     terminal = os.fdopen(shown[2], "w", closefd=False) if sys.stderr is sys.__stderr__ else sys.stderr
-    with log.open("a", encoding="utf-8") as file:
+    with log.path.open("a", encoding="utf-8") as file:
         for number in shown:
             os.dup2(file.fileno(), number)
     try:
         with redirect_stdout(sys.__stdout__), redirect_stderr(sys.__stderr__):
             yield terminal
     finally:
+        # Trouble with the log must not hide how the run itself ended.
         for stream in (terminal, sys.__stdout__, sys.__stderr__):
-            if stream:
-                stream.flush()
+            with suppress(OSError):
+                if stream:
+                    stream.flush()
         for number, saved in shown.items():
             os.dup2(saved, number)
             os.close(saved)
+        with suppress(OSError, StoreError):
+            log.save()
 
 
-class ProgressFile:
-    """Carries progress from the leading worker to the driver, through the run's folder."""
+class _Forwarder(logging.Handler):
+    def __init__(self, receive: Callable[[str], object]) -> None:
+        super().__init__()
+        self.receive = receive
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._written = path, 0.0
+    def emit(self, record: logging.LogRecord) -> None:
+        self.receive(record.getMessage())
 
-    def write(self, progress: Progress) -> None:
-        if progress.done in (0, progress.total) or time.monotonic() - self._written > INTERVAL:
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(progress) + "\n")
-            self._written = time.monotonic()
 
-    @contextmanager
-    def relayed_to(self, listener: Listener) -> Iterator[None]:
-        self.path.write_text("")
-        ended = threading.Event()
-
-        def follow(file: TextIO) -> None:
-            text, last = "", False
-            while not last:
-                last = ended.wait(INTERVAL)
-                *lines, text = (text + file.read()).split("\n")
-                for line in lines:
-                    listener(Progress(*json.loads(line)))
-
-        with self.path.open(encoding="utf-8") as file:
-            follower = threading.Thread(target=follow, args=(file,), daemon=True)
-            follower.start()
-            try:
-                yield
-            finally:
-                ended.set()
-                follower.join()
-                self.path.unlink()
+@contextmanager
+def notices_to(receive: Callable[[str], object]) -> Iterator[None]:
+    """Pass on what novadist logs: that a run resumes, that a checkpoint is damaged, that a server is away."""
+    logger, handler = logging.getLogger("novadist"), _Forwarder(receive)
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -2,65 +2,60 @@
 
 import os
 import secrets
-import site
+import signal
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from novadist.errors import NovadistError
 from novadist.runtime.resources import Node, this_machine
+from novadist.runtime.surroundings import OBJECT_STORE_BYTES, environment, loopback_only, private_home, ray_folder
 
-REAL_HOME = "NOVADIST_REAL_HOME"
-# Ray adds about 70 bytes to its folder's path, and a socket's whole path ends at 107.
-_LONGEST_TEMP = 20
+_PRIVATE_FOLDER = "NOVADIST_PRIVATE_RAY"
+_TOKEN = secrets.token_hex(32)  # Ray reads a token once in each process, so a second Ray needs the same
 
 
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+def private_folder() -> Path | None:
+    """The folder of the private Ray that this process belongs to, if it does."""
+    return Path(os.environ[_PRIVATE_FOLDER]) if _PRIVATE_FOLDER in os.environ else None
+
+
+def _init(**settings: Any) -> None:
+    import ray
+
+    handler = signal.getsignal(signal.SIGTERM)
     try:
-        yield
+        ray.init(**settings)
     finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+        # Ray's own handler exits at once, with no checkpoint.
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
 def _private_ray() -> Iterator[None]:
-    short = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="nd", dir=short, ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        # Without this file in HOME, Ray probes the clouds' metadata addresses, even with usage statistics off.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-        (folder / "token").write_text(secrets.token_hex(32))
+    with ray_folder(_TOKEN) as folder:
         settings = {
-            "RAY_TMPDIR": name,
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the node's address is then 127.0.0.1
-            "GLOO_SOCKET_IFNAME": "lo" if Path("/sys/class/net/lo").exists() else "lo0",
-            "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",  # a slower start is retried for ever
+            _PRIVATE_FOLDER: str(folder),
             "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+            # One process less to start: nobody announces the preemption of a private Ray's node.
+            "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         }
-        # Only Ray's own processes get the private HOME. Workers put the real one back.
-        home = {"HOME": name, REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
-        with environment(settings):
+        with environment(settings | loopback_only()):
             import ray
 
             machine = this_machine()
             try:
-                with environment(home):
-                    ray.init(
+                with environment(private_home(folder)):
+                    _init(
                         address="local",
                         num_cpus=machine.cores,
                         num_gpus=machine.gpus,
                         include_dashboard=False,
-                        object_store_memory=200_000_000,  # data streams from disk, not through Ray
+                        object_store_memory=OBJECT_STORE_BYTES,
                     )
                 yield
             finally:
@@ -79,7 +74,7 @@ def connected(address: str | None) -> Iterator[None]:
         import ray
 
         try:
-            ray.init(address=address)
+            _init(address=address)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise NovadistError(f"Could not join the Ray cluster at {address}: {error}") from error
         try:

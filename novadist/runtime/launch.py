@@ -1,52 +1,76 @@
 """From a config to a finished run."""
 
-from typing import Any
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
 
+from tqdm import tqdm
+
+from novadist.errors import NovadistError
 from novadist.files import read_description
-from novadist.progress import progress_bars
-from novadist.runtime.chatter import output_to
+from novadist.progress import Listener, progress_bars
+from novadist.runtime.chatter import notices_to, output_to
 from novadist.runtime.cluster import cluster_nodes, connected
-from novadist.runtime.resources import Share, cluster_address, share_out, this_machine
+from novadist.runtime.preflight import check_submission
+from novadist.runtime.resources import cluster_address, share_out, this_machine
 from novadist.runtime.trainer import fit
 from novadist.training.config import Config
 from novadist.training.job import Job, plan_job
 from novadist.training.run_folder import VERSION, claim, is_finished
+from novadist.training.stopping import Stopped, StopRequest, signals_setting, stoppable
 
 
 def check(config: Config) -> Job:
     """Refuse a run that cannot work, before anything starts or is written."""
+    check_submission(config)
     if cluster_address(config.cluster) is None:
         share_out(config.cluster, [this_machine()], "this machine")
     return plan_job(config)
 
 
-def _in_process(job: Job, share: Share) -> None:
+@contextmanager
+def shown_on(terminal: TextIO) -> Iterator[Listener]:
+    """Progress bars, with novadist's notices above them."""
+
+    def show(notice: str) -> None:
+        tqdm.write(notice, file=terminal)
+        terminal.flush()
+
+    with notices_to(show), progress_bars(terminal) as listener:
+        yield listener
+
+
+def _in_process(job: Job, stop: StopRequest) -> None:
     import torch
 
     from novadist.collectives import Collectives
     from novadist.training.loop import train
 
-    with progress_bars() as listener:
+    share = share_out(job.config.cluster, [this_machine()], "this machine")
+    with shown_on(sys.stderr) as bars, stoppable(stop, bars) as listener:
         train(job, Collectives(device=torch.device("cuda" if share.gpu else "cpu")), listener=listener)
 
 
-def _under_ray(job: Job) -> None:
-    cluster = job.config.cluster
-    with (
-        output_to(job.folder / "logs" / "train.log") as terminal,
-        progress_bars(terminal) as listener,
-        connected(cluster_address(cluster)),
-    ):
-        fit(job, share_out(cluster, cluster_nodes(), "the cluster"), listener)
+def _under_ray(job: Job, stop: StopRequest) -> None:
+    cluster, log = job.config.cluster, job.folder / "logs" / "train.log"
+    with output_to(log) as terminal, shown_on(terminal) as listener, connected(cluster_address(cluster)):
+        share = share_out(cluster, cluster_nodes(), "the cluster")
+        try:
+            fit(job, share, listener, stop)
+        except Stopped:
+            raise
+        except NovadistError as error:
+            raise NovadistError(f"{error}\nThe log is {log}") from error
 
 
-def launch(job: Job) -> dict[str, Any]:
-    """Run or continue `job`, and return its summary. A finished run is left as it is."""
-    with claim(job):
-        if is_finished(job.folder):
-            pass
-        elif job.config.cluster.launcher == "inprocess":
-            _in_process(job, share_out(job.config.cluster, [this_machine()], "this machine"))
-        else:
-            _under_ray(job)
+def launch(job: Job, stop: StopRequest | None = None) -> dict[str, Any]:
+    """Run or continue `job`, and return its summary. A finished run is left as it is.
+
+    Raises `Stopped`, after a checkpoint, once `stop` is set. On the main thread, Ctrl-C and SIGTERM set it.
+    """
+    stop = stop or StopRequest()
+    with claim(job), signals_setting(stop):
+        if not is_finished(job.folder):
+            (_in_process if job.config.cluster.launcher == "inprocess" else _under_ray)(job, stop)
     return read_description(job.folder, "summary", VERSION)

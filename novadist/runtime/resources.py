@@ -20,9 +20,18 @@ class Share:
     cores: int
     gpu: bool
 
+    def workers_on(self, nodes: list[Node]) -> int:
+        """How many such workers the nodes hold."""
+        return sum(min(node.cores // self.cores, node.gpus if self.gpu else node.cores) for node in nodes)
+
 
 def cluster_address(options: ClusterOptions) -> str | None:
     address = options.address or os.environ.get("RAY_ADDRESS")
+    if address and "://" in address and options.launcher == "ray":
+        raise NovadistError(
+            f"The Ray address starts with {address.partition('://')[0]}://, but training must start on a node of the "
+            "cluster. Use `ray job submit -- python -m novadist.train ...`, or on a node pass cluster.address=auto."
+        )
     return None if address == "local" or options.launcher == "inprocess" else address or None
 
 
@@ -42,9 +51,11 @@ def share_out(options: ClusterOptions, nodes: list[Node], place: str) -> Share:
             f"cluster.workers={options.workers} needs a GPU each, but {place} has {gpus}. "
             "Use fewer workers, or cluster.device=cpu."
         )
-    for cores in range(max(node.cores for node in nodes), 0, -1):
-        if sum(min(node.cores // cores, node.gpus if gpu else node.cores) for node in nodes) >= options.workers:
+    # The GPUs that this run leaves free are of no use to others without cores.
+    most = max(max(1, node.cores // node.gpus) if gpu else node.cores for node in nodes if node.gpus or not gpu)
+    for cores in [options.cores] if options.cores else range(most, 0, -1):
+        if Share(cores, gpu).workers_on(nodes) >= options.workers:
             return Share(cores, gpu)
-    raise NovadistError(
-        f"cluster.workers={options.workers} needs a core each, but {place} has {sum(n.cores for n in nodes)}."
-    )
+    each = f"cluster.cores={options.cores}" if options.cores else "a core"
+    held = " + ".join(str(node.cores) for node in nodes)
+    raise NovadistError(f"cluster.workers={options.workers} needs {each} each, but {place} has {held}.")

@@ -1,19 +1,27 @@
 """What each of Ray Train's workers runs."""
 
 import os
+import re
+import threading
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from novadist.progress import ignore
-from novadist.runtime.cluster import REAL_HOME
+from novadist.errors import NovadistError
+from novadist.progress import Listener, ignore
+from novadist.runtime.chatter import notices_to
+from novadist.runtime.mailbox import posting
+from novadist.runtime.resources import Share
+from novadist.runtime.surroundings import restore_home
+from novadist.training.job import Job
+from novadist.training.stopping import stoppable
 
 
-def work(given: dict[str, Any]) -> None:
-    if REAL_HOME in os.environ:
-        os.environ["HOME"] = os.environ[REAL_HOME]
-    # DeepSpeed picks its accelerator on import, and would take a GPU that the run declined.
-    os.environ["DS_ACCELERATOR"] = "cuda" if given["share"].gpu else "cpu"
+class PeerLost(Exception):
+    """A collective failed, so the trouble lies with another worker or with the network."""
 
+
+def _train(job: Job, share: Share, mailbox: Any) -> None:
     import ray.train.torch
     import torch
 
@@ -21,8 +29,33 @@ def work(given: dict[str, Any]) -> None:
     from novadist.runtime.zero import ZeroEngine
     from novadist.training.loop import train
 
-    context, job = ray.train.get_context(), given["job"]
-    torch.set_num_threads(given["share"].cores)
+    context = ray.train.get_context()
+    torch.set_num_threads(share.cores)
     ranks = Collectives(context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device())
-    engine = partial(ZeroEngine, stage=job.config.zero.stage, ranks=ranks)
-    train(job, ranks, engine, given["progress"].write if ranks.leads else ignore)
+    with ExitStack() as stack:
+        listener: Listener = ignore
+        if ranks.leads:
+            stop = threading.Event()
+            send = stack.enter_context(posting(mailbox, stop))
+            stack.enter_context(notices_to(send))
+            listener = stack.enter_context(stoppable(stop, send))
+        train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks), listener)
+
+
+def work(job: Job, share: Share, mailbox: Any) -> None:
+    """Raises `PeerLost`, which a restart may mend, or a `NovadistError`, which it would only repeat."""
+    restore_home()
+    # DeepSpeed picks its accelerator on import, and would take a GPU that the run declined.
+    os.environ["DS_ACCELERATOR"] = "cuda" if share.gpu else "cpu"
+    from torch.distributed import DistError, get_rank
+
+    try:
+        _train(job, share, mailbox)
+    except NovadistError:
+        raise
+    except Exception as error:
+        first_line = (str(error).strip().splitlines() or [""])[0]
+        # gloo raises plain RuntimeErrors, which name its source files.
+        if isinstance(error, DistError) or (isinstance(error, RuntimeError) and re.search(r"gloo[/\\]", first_line)):
+            raise PeerLost(first_line) from error
+        raise NovadistError(f"Worker {get_rank()} failed with {type(error).__name__}: {first_line}") from error

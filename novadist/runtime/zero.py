@@ -16,23 +16,25 @@ from torch.nn.functional import pad
 from novadist.collectives import Collectives
 from novadist.model.head import Given, Reading
 from novadist.training.engine import Engine
+from novadist.training.layout import ZeroOptions
 from novadist.training.learner import Learner
 from novadist.training.options import TrainOptions
 
 MAX_BUCKET = 25_000_000
 
 
-def zero_settings(stage: int, parameters: int) -> dict[str, Any]:
+def zero_settings(options: ZeroOptions, parameters: int) -> dict[str, Any]:
     # DeepSpeed's own buckets hold 500 million values, and it allocates them anew in every step.
     bucket = min(parameters, MAX_BUCKET)
-    return {"stage": stage, "reduce_bucket_size": bucket, "allgather_bucket_size": MAX_BUCKET}
+    offload = {"offload_optimizer": {"device": "cpu", "pin_memory": True}} if options.offload else {}
+    return {"stage": options.stage, "reduce_bucket_size": bucket, "allgather_bucket_size": MAX_BUCKET, **offload}
 
 
 class ZeroEngine(Engine):
     """Needs an initialised process group. Precision is left to the encoder: DeepSpeed's would reach the ball."""
 
-    def __init__(self, learner: Learner, options: TrainOptions, stage: int, ranks: Collectives) -> None:
-        self.stage, self.ranks = stage, ranks
+    def __init__(self, learner: Learner, options: TrainOptions, zero: ZeroOptions, ranks: Collectives) -> None:
+        self.zero, self.stage, self.ranks = zero, zero.stage, ranks
         super().__init__(learner, options)
 
     def _start(self) -> None:
@@ -42,7 +44,8 @@ class ZeroEngine(Engine):
             "train_micro_batch_size_per_gpu": 1,  # DeepSpeed wants a number, but never sees our batches
             "gradient_accumulation_steps": self.options.accumulate,
             "gradient_clipping": self.options.clip_norm,
-            "zero_optimization": zero_settings(self.stage, sum(p.numel() for p in self.learner.parameters())),
+            "zero_optimization": zero_settings(self.zero, sum(p.numel() for p in self.learner.parameters())),
+            "zero_force_ds_cpu_optimizer": False,  # PyTorch's fused AdamW runs on the CPU, and needs no compiler
         }
         self.engine = deepspeed.initialize(model=self.learner, optimizer=self.optimiser, config=settings)[0]
         zero = self.engine.optimizer

@@ -1,5 +1,6 @@
 """What works alike for a path on a disk and one under `s3://`."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -46,6 +47,11 @@ def file_sizes(folder: Place) -> dict[str, int]:
     if isinstance(folder, S3Path):
         return {entry.base_name: entry.size for entry in folder.listing() if entry.is_file}
     return {entry.name: entry.stat().st_size for entry in folder.glob("*") if entry.is_file()}
+
+
+def sha256_of(file: Place) -> str:
+    with on_disk(file) as path, path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def remove(place: Place) -> None:

@@ -4,13 +4,10 @@ Each is a folder of whole tensors in safetensors files. Batches and dropout are 
 so the step is all the random state there is.
 """
 
-import hashlib
 import logging
-import os
-import shutil
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -18,54 +15,65 @@ from torch import Tensor
 
 from novadist.collectives import Collectives
 from novadist.errors import NovadistError
-from novadist.files import atomic, read_description, write_description
+from novadist.files import NewerFormatError, atomic, read_description, remove_drafts, write_description
+from novadist.storage.places import Place, entries, on_disk, remove, sha256_of
+from novadist.storage.s3 import StoreError
 from novadist.training.engine import MOMENTS, Engine
 
 VERSION = 1
+PARTS = ("weights", "state", *MOMENTS)
 log = logging.getLogger(__name__)
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _digests(folder: Place) -> dict[str, str]:
+    return {f"{part}.safetensors": sha256_of(folder / f"{part}.safetensors") for part in PARTS}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Path
+    folder: Place
     step: int
 
+    def is_whole(self) -> bool:
+        try:
+            described = read_description(self.folder, "checkpoint", VERSION)
+            return bool(described["step"] == self.step and described["sha256"] == _digests(self.folder))
+        except (StoreError, NewerFormatError):
+            raise  # no reason to give up a checkpoint
+        except (NovadistError, FileNotFoundError, KeyError):
+            return False
+
     def tensors(self, part: str) -> dict[str, Tensor]:
-        return load_file(self.folder / f"{part}.safetensors")
+        with on_disk(self.folder / f"{part}.safetensors") as path:
+            return load_file(path)
 
     def restore_moments(self, engine: Engine) -> None:
         engine.set_steps(self.step)
         for moment in MOMENTS:
-            with safe_open(self.folder / f"{moment}.safetensors", "pt") as stored:
+            with on_disk(self.folder / f"{moment}.safetensors") as path, safe_open(path, "pt") as stored:
                 for name, parameter in engine.learner.named_parameters():
                     engine.set_moment(parameter, moment, stored.get_tensor(name))
 
 
 class Checkpoints:
-    def __init__(self, run_folder: Path, keep: int, ranks: Collectives) -> None:
+    def __init__(self, run_folder: Place, keep: int, ranks: Collectives) -> None:
         self.folder, self.keep, self.ranks = run_folder / "checkpoints", keep, ranks
+        self._damaged: list[int] = []
 
     def at(self, step: int) -> Checkpoint:
         return Checkpoint(self.folder / f"step-{step:09}", step)
 
-    def _oldest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*"))
+    def steps(self) -> list[int]:
+        """Of all checkpoints, whole or not, oldest first."""
+        return [int(found[1]) for entry in entries(self.folder) if (found := re.fullmatch(r"step-(\d+)", entry.name))]
 
     def newest_step(self) -> int:
         """The step of the newest checkpoint that is whole, or 0."""
-        for folder in reversed(self._oldest_first()):
-            try:
-                described = read_description(folder, "checkpoint", VERSION)
-                if all(_digest(folder / name) == digest for name, digest in described["sha256"].items()):
-                    return int(described["step"])
-            except (NovadistError, FileNotFoundError, KeyError):
-                pass
-            log.warning("The checkpoint %s is damaged, and is passed over.", folder)
+        for step in reversed(self.steps()):
+            if self.at(step).is_whole():
+                return step
+            self._damaged.append(step)
+            log.warning("The checkpoint %s is incomplete or damaged, and is passed over.", self.at(step).folder)
         return 0
 
     def save(self, step: int, engine: Engine, state: dict[str, Tensor]) -> None:
@@ -77,17 +85,13 @@ class Checkpoints:
                 for _ in tensors:
                     pass
             return
-        final = self.at(step).folder
-        for stale in [*self.folder.glob(".*.partial"), *(old for old in self._oldest_first() if old >= final)]:
-            shutil.rmtree(stale)  # torn by a crash; the run is past the checkpoint that it fell back to
-        with atomic(final) as draft:
+        remove_drafts(self.folder)
+        while self._damaged:  # they must not count among those that are kept
+            remove(self.at(self._damaged.pop()).folder)
+        with atomic(self.at(step).folder, durable=True) as draft:
             draft.mkdir()
             for part, tensors in parts.items():
-                path = draft / f"{part}.safetensors"
-                save_file({name: tensor.cpu().contiguous() for name, tensor in tensors}, path)
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())  # before an older checkpoint is deleted
-            digests = {path.name: _digest(path) for path in sorted(draft.iterdir())}
-            write_description(draft, "checkpoint", VERSION, {"step": step, "sha256": digests})
-        for old in self._oldest_first()[: -self.keep]:
-            shutil.rmtree(old)
+                save_file({name: tensor.cpu().contiguous() for name, tensor in tensors}, draft / f"{part}.safetensors")
+            write_description(draft, "checkpoint", VERSION, {"step": step, "sha256": _digests(draft)})
+        for old in self.steps()[: -self.keep]:
+            remove(self.at(old).folder)

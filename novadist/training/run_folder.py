@@ -1,26 +1,35 @@
 """The folder of a run: claiming it, and the record of its steps."""
 
 import json
+import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from novadist.errors import NovadistError
-from novadist.files import atomic, read_description, write_description
+from novadist.files import atomic, read_description, remove_drafts, write_description
+from novadist.storage.growing import GrowingFile
+from novadist.storage.lease import held
+from novadist.storage.places import Place, entries
 from novadist.training.job import Job
 
 VERSION = 1
+METRICS = "metrics.jsonl"
 
 
-def _refuse_another_experiment(job: Job) -> None:
-    before, now = read_description(job.folder, "run", VERSION)["identity"], job.identity()
+def refuse_occupied(job: Job) -> None:
+    """The folder must be new, or hold this same experiment."""
+    folder = job.folder
+    if not (folder / "run.json").exists():
+        if folder.is_file() or any(not entry.name.startswith(".") for entry in entries(folder)):
+            raise NovadistError(f"run.dir: {folder} already exists and is not a run. Choose a new or empty folder.")
+        return
+    before, now = read_description(folder, "run", VERSION)["identity"], job.identity()
     if changes := [f"  {key}: was {before[key]}, now {now.get(key)}" for key in before if before[key] != now.get(key)]:
         raise NovadistError(
-            f"run.dir: {job.folder} already holds a different run, which is left as it is:\n"
+            f"run.dir: {folder} already holds a different run, which is left as it is:\n"
             + "\n".join(changes)
             + "\nChoose another run.dir."
         )
@@ -30,43 +39,57 @@ def _refuse_another_experiment(job: Job) -> None:
 def claim(job: Job) -> Iterator[None]:
     """Hold the folder for `job`: it is new, or the same experiment and not running anywhere else."""
     folder = job.folder
-    foreign = folder.exists() and not (folder / "run.json").exists()
-    if foreign and (not folder.is_dir() or any(not entry.name.startswith(".") for entry in folder.iterdir())):
-        raise NovadistError(f"run.dir: {folder} already exists and is not a run. Choose a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise NovadistError(f"run.dir: another run is using {folder} right now.") from error
-    with lock:
-        if (folder / "run.json").exists():
-            _refuse_another_experiment(job)
-        else:
+    refuse_occupied(job)  # before a lock is left in someone else's folder
+    with held(folder, f"run.dir: another run is using {folder} right now."):
+        refuse_occupied(job)
+        if not (folder / "run.json").exists():
             write_description(folder, "run", VERSION, {"identity": job.identity()})
         if not is_finished(folder):
+            remove_drafts(folder)
             with atomic(folder / "config.yaml") as draft:
                 draft.write_text(job.config.as_yaml(), encoding="utf-8")
         yield
 
 
-def is_finished(folder: Path) -> bool:
+def is_finished(folder: Place) -> bool:
     return (folder / "summary.json").exists() and (folder / "model").exists()
 
 
-def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    with (folder / "metrics.jsonl").open(encoding="utf-8") as file:
-        return [json.loads(line) for line in file if line.endswith("\n")]
+class Writer:
+    """The right to write a run's files, which the newest leading worker takes from the one before.
+
+    The claim is the driver's. A worker can outlive its driver or be cut off from it, and still reach the folder.
+    """
+
+    def __init__(self, folder: Place) -> None:
+        self._file, self._mark = folder / ".writer", uuid.uuid4().hex.encode()
+        with atomic(self._file) as draft:
+            draft.write_bytes(self._mark)
+
+    def check(self) -> None:
+        if self._file.read_bytes() != self._mark:
+            raise NovadistError("A newer start of this run has taken over its folder, so this one ends.")
+
+
+def read_metrics(folder: Place) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in (folder / METRICS).read_bytes().split(b"\n")[:-1]]
 
 
 class MetricsLog:
     """metrics.jsonl, cut back to the first `steps` rows: those after a checkpoint are about to be run again."""
 
-    def __init__(self, folder: Path, steps: int) -> None:
-        self.path = folder / "metrics.jsonl"
-        self.path.touch()
-        with self.path.open("r+b") as file:
-            file.truncate(sum(len(line) for line in islice(file, steps) if line.endswith(b"\n")))
+    def __init__(self, folder: Place, steps: int) -> None:
+        self._rows = GrowingFile(folder / METRICS)
+        # A new file, held open: a worker that has lost the folder then appends to one that nobody sees.
+        with atomic(self._rows.path) as draft, self._rows.path.open("rb") as old, draft.open("wb") as new:
+            new.writelines(line for line in islice(old, steps) if line.endswith(b"\n"))
+        self._file = self._rows.path.open("ab", buffering=0)
+        weakref.finalize(self, self._file.close)
 
     def append(self, row: dict[str, Any]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row, ensure_ascii=False) + "\n")
+        line = (json.dumps(row, ensure_ascii=False) + "\n").encode()
+        while line:  # a disk that fills up takes a part, and refuses only the next write
+            line = line[self._file.write(line) :]
+
+    def save(self) -> None:
+        self._rows.save()

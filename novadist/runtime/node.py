@@ -1,0 +1,130 @@
+"""One node of a cluster that lasts for one job: `python -m novadist.runtime.node`.
+
+It reads a `Plan` as one line from stdin, which keeps the token out of command lines and shared disks. It runs Ray
+until stdin closes, so it ends with whoever started it, however they end.
+"""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+import psutil
+
+from novadist.runtime.surroundings import OBJECT_STORE_BYTES, loopback_only, private_home, ray_folder
+
+
+class Plan(NamedTuple):
+    head: str
+    """The name of the head node."""
+    address: str
+    port: int
+    dashboard_port: int
+    token: str
+
+    def line(self) -> str:
+        return json.dumps(self._asdict()) + "\n"
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for each in sockets:
+            each.bind(("", 0))
+        return [each.getsockname()[1] for each in sockets]
+
+
+def address_towards(peer: str) -> str:
+    """This machine's address on the route to `peer`. Its own name may resolve to loopback. Nothing is sent."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((peer, 9))
+        return str(probe.getsockname()[0])
+
+
+def _network(address: str) -> dict[str, str]:
+    if address == "127.0.0.1":
+        return loopback_only()
+    names = [name for name, found in psutil.net_if_addrs().items() if any(a.address == address for a in found)]
+    return {"GLOO_SOCKET_IFNAME": os.environ.get("GLOO_SOCKET_IFNAME") or names[0]}
+
+
+def _start_ray(plan: Plan, heads: bool, home: dict[str, str]) -> subprocess.Popen[bytes]:
+    address = plan.address if heads else address_towards(plan.address)
+    # Ray's fixed ports would clash with those of another job on this node. 0 lets the system choose.
+    client_port, *metric_ports = free_ports(3)
+    flags = {
+        "node-ip-address": address,
+        "temp-dir": os.environ["RAY_TMPDIR"],
+        # Left to itself, Ray takes the whole machine for its own.
+        "num-cpus": os.environ["SLURM_CPUS_ON_NODE"],
+        "num-gpus": os.environ.get("SLURM_GPUS_ON_NODE", 0),
+        "object-store-memory": OBJECT_STORE_BYTES,
+        "min-worker-port": 0,
+        "max-worker-port": 0,
+        "dashboard-agent-listen-port": 0,
+    }
+    if heads:
+        flags |= {"port": plan.port, "ray-client-server-port": client_port}
+        flags |= {"dashboard-host": "127.0.0.1", "dashboard-port": plan.dashboard_port}
+    else:
+        flags["address"] = f"{plan.address}:{plan.port}"
+    metrics = dict(zip(("AUTOSCALER_METRIC_PORT", "DASHBOARD_METRIC_PORT"), map(str, metric_ports), strict=True))
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *["--head", "--no-monitor"] * heads]
+    return subprocess.Popen(
+        command + [f"--{name}={value}" for name, value in flags.items()],
+        env=os.environ | home | metrics | _network(address),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,  # its advice is to run `ray stop`, which would end other jobs' Rays too
+    )
+
+
+def head_listens(plan: Plan) -> bool:
+    with suppress(OSError), socket.create_connection((plan.address, plan.port), timeout=2):
+        return True
+    return False
+
+
+def _end_family(ray: subprocess.Popen[bytes]) -> None:
+    """Nothing in this Ray is worth a slow shutdown: runs keep their files elsewhere."""
+    family = psutil.Process().children(recursive=True)
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    ray.wait()
+    psutil.wait_procs(family, timeout=3)
+
+
+def main() -> int:
+    plan, ended = Plan(**json.loads(sys.stdin.readline())), threading.Event()
+    heads = os.environ["SLURMD_NODENAME"] == plan.head
+
+    def await_end_of_input() -> None:
+        while os.read(sys.stdin.fileno(), 1024):
+            pass
+        ended.set()
+
+    threading.Thread(target=await_end_of_input, daemon=True).start()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: ended.set())
+    while not (heads or head_listens(plan)):
+        if ended.wait(0.5):
+            return 0
+    with ray_folder(plan.token) as folder:
+        ray = _start_ray(plan, heads, private_home(folder))
+        try:
+            while ray.poll() is None:
+                if ended.wait(0.2):
+                    return 0
+            print(f"error: Ray ended on {os.environ['SLURMD_NODENAME']} with status {ray.returncode}.", file=sys.stderr)
+            return 1
+        finally:
+            _end_family(ray)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

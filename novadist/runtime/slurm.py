@@ -1,0 +1,144 @@
+"""The start-up that the Slurm templates share: `python -m novadist.runtime.slurm train|tune [ARGUMENT...]`.
+
+It starts Ray on the job's nodes, runs the command against it, takes Ray down, and exits as the command did.
+"""
+
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from novadist.errors import NovadistError
+from novadist.runtime.cluster import cluster_nodes, connected
+from novadist.runtime.node import Plan, address_towards, free_ports, head_listens
+from novadist.runtime.resources import Node
+from novadist.runtime.surroundings import environment, loopback_only, ray_folder
+from novadist.storage.settings import number_from
+
+START_SECONDS = 600
+STOPPED = 128 + signal.SIGTERM
+
+
+def _scontrol(*arguments: str) -> str:
+    found = subprocess.run(["scontrol", *arguments], capture_output=True, text=True, check=False)
+    if found.returncode:
+        raise NovadistError(f"scontrol {' '.join(arguments)} failed: {found.stderr.strip()}")
+    return found.stdout
+
+
+def _plan(names: list[str]) -> Plan:
+    """The head is this node, so that the command runs beside it."""
+    head, address = os.environ["SLURMD_NODENAME"], "127.0.0.1"
+    if others := [name for name in names if name != head]:
+        stated = re.search(r"NodeAddr=(\S+)", _scontrol("show", "node", others[0]))
+        address = address_towards(socket.gethostbyname(stated[1] if stated else others[0]))
+    port, dashboard_port = free_ports(2)
+    return Plan(head, address, port, dashboard_port, secrets.token_hex(32))
+
+
+@contextmanager
+def _nodes_running(plan: Plan, count: int) -> Iterator[subprocess.Popen[str]]:
+    # One task on each node, with all that the job holds there. The run itself deals with a node that ends.
+    layout = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--whole", "--overlap"]
+    manner = ["--input=all", "--export=ALL", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
+    command = ["srun", *layout, *manner, sys.executable, "-m", "novadist.runtime.node"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as srun:
+        assert srun.stdin is not None
+        try:
+            srun.stdin.write(plan.line())
+            srun.stdin.flush()
+            yield srun
+        finally:
+            with suppress(BrokenPipeError):
+                srun.stdin.close()
+            with suppress(subprocess.TimeoutExpired):
+                srun.wait(30)
+            srun.terminate()  # it would wait for ever for a node that is cut off
+
+
+def _await_nodes(plan: Plan, count: int, srun: subprocess.Popen[str]) -> list[Node]:
+    deadline = time.monotonic() + START_SECONDS
+
+    def pause() -> None:
+        if srun.poll() is not None or time.monotonic() > deadline:
+            raise NovadistError(f"Ray did not start on all {count} nodes. Their messages are above.")
+        time.sleep(0.5)
+
+    while not head_listens(plan):
+        pause()
+    with environment({"RAY_LOGGER_LEVEL": "ERROR"}), connected(f"{plan.address}:{plan.port}"):
+        while len(nodes := cluster_nodes()) < count:
+            pause()
+    return nodes
+
+
+class _Signals:
+    """Slurm sends USR1 ahead of the time limit, and TERM to cancel. Either makes the command write a checkpoint."""
+
+    def __init__(self) -> None:
+        self.command: subprocess.Popen[bytes] | None = None
+        self.out_of_time = False
+        signal.signal(signal.SIGUSR1, self._handle)
+        signal.signal(signal.SIGTERM, self._handle)
+
+    def _handle(self, number: int, frame: object) -> None:
+        self.out_of_time |= number == signal.SIGUSR1
+        if self.command:
+            self.command.terminate()
+        elif self.out_of_time:
+            raise NovadistError("The time limit's signal came before training began. Ask sbatch for more --time.")
+        else:
+            raise SystemExit(STOPPED)
+
+
+def _requeue() -> None:
+    most = number_from("NOVADIST_MAX_REQUEUES", 20)
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= most:
+        raise NovadistError(f"Out of time after NOVADIST_MAX_REQUEUES={most:g} requeues. Submit the job again.")
+    print("The time limit is near. Requeueing the job, which will continue from its checkpoint.", flush=True)
+    _scontrol("requeue", os.environ["SLURM_JOB_ID"])
+
+
+def run(verb: str, arguments: list[str]) -> int:
+    if "SLURMD_NODENAME" not in os.environ:
+        raise NovadistError("This runs inside a Slurm job. Submit it with: sbatch cluster/train.sbatch ...")
+    signals = _Signals()
+    names = _scontrol("show", "hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
+    plan = _plan(names)
+    settings = {"RAY_ADDRESS": f"{plan.address}:{plan.port}"} | (loopback_only() if len(names) == 1 else {})
+    with _nodes_running(plan, len(names)) as srun, ray_folder(plan.token) as folder, environment(settings):
+        nodes = _await_nodes(plan, len(names), srun)
+        print(
+            f"Ray runs on {', '.join(names)} with {sum(node.cores for node in nodes)} cores and "
+            f"{sum(node.gpus for node in nodes)} GPUs. Its dashboard is at 127.0.0.1:{plan.dashboard_port} on "
+            f"{plan.head}, and the token in {folder / 'token'}.",
+            flush=True,
+        )
+        # First, so that the user's own value wins.
+        layout = [f"cluster.workers={sum(node.gpus for node in nodes) or len(nodes)}"] if verb == "train" else []
+        signals.command = subprocess.Popen([sys.executable, "-m", "novadist", verb, *layout, *arguments])
+        status = signals.command.wait()
+    status = 128 - status if status < 0 else status
+    if signals.out_of_time and status == STOPPED:
+        _requeue()
+    return status
+
+
+def main() -> int:
+    try:
+        if sys.argv[1:2] not in (["train"], ["tune"]):
+            raise NovadistError("usage: python -m novadist.runtime.slurm train|tune [ARGUMENT...]")
+        return run(sys.argv[1], sys.argv[2:])
+    except (NovadistError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

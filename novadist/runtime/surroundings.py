@@ -1,0 +1,66 @@
+"""The environment of a Ray that novadist starts: its own folder and token, and no call to the outside."""
+
+import os
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+REAL_HOME = "NOVADIST_REAL_HOME"
+OBJECT_STORE_BYTES = 200_000_000  # data streams from storage, not through Ray
+# Ray adds about 70 bytes to its folder's path, and a socket's whole path ends at 107.
+_LONGEST_TEMP = 20
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+
+@contextmanager
+def ray_folder(token: str) -> Iterator[Path]:
+    """A folder for this user alone, with the token in it. In the block, Ray and its children use both."""
+    short = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="nd", dir=short, ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        # Without this file in HOME, Ray probes the clouds' metadata addresses, even with usage statistics off.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+        (folder / "token").touch(mode=0o600)
+        (folder / "token").write_text(token)
+        settings = {
+            "RAY_TMPDIR": name,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": "",  # the token of the user's other cluster would come first
+            "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
+            "RAY_COLOR_PREFIX": "0",  # its output goes to a file
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "nowhere:",  # `ray start` sends one report to say that they are off
+        }
+        with environment(settings):
+            yield folder
+
+
+def private_home(folder: Path) -> dict[str, str]:
+    """Variables for Ray's own processes only. Whatever runs in a worker calls `restore_home` first."""
+    return {"HOME": str(folder), REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def restore_home() -> None:
+    if REAL_HOME in os.environ:
+        os.environ["HOME"] = os.environ[REAL_HOME]
+
+
+def loopback_only() -> dict[str, str]:
+    """Variables that keep a cluster of one machine on 127.0.0.1."""
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "GLOO_SOCKET_IFNAME": "lo" if Path("/sys/class/net/lo").exists() else "lo0",
+    }

@@ -1,0 +1,71 @@
+"""`python -m novadist.train` as users run it, on two workers of a private Ray."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from novadist.runtime.resources import this_machine
+from tests.runtime.runs import (
+    ON_RAY,
+    PAPER,
+    arguments,
+    assert_same_losses,
+    command,
+    marked_processes,
+    trained,
+    wait_until,
+)
+
+pytestmark = pytest.mark.skipif(this_machine().cores < 2, reason="two workers need two cores")
+# What a wrapper or a careful user may have set. The product must need none of it.
+UNSET = dict.fromkeys(
+    [
+        *("HF_HUB_OFFLINE", "AWS_EC2_METADATA_DISABLED", "GLOO_SOCKET_IFNAME"),
+        *(name for name in os.environ if name.startswith("RAY_")),
+    ]
+)
+
+
+def assert_nothing_is_left(temp):
+    wait_until(lambda: not marked_processes("TMPDIR", str(temp)), seconds=10)
+    assert [path.name for path in temp.iterdir() if not path.name.startswith("torchinductor")] == []
+
+
+def test_two_workers_match_one_process_quietly_and_call_nobody(small_run, tmp_path, short_temp):
+    audit = {"PYTHONPATH": str(Path(__file__).parent / "audit"), "AUDIT_LOG": str(tmp_path / "audit.log")}
+    words = arguments(PAPER, small_run(tmp_path / "ray", *ON_RAY, f"data.cache_dir={tmp_path / 'cache'}"))
+    with command(words, TMPDIR=str(short_temp), **UNSET, **audit) as process:
+        out, err = process.communicate()
+    assert process.returncode == 0, err
+    assert_same_losses(tmp_path / "ray", trained(PAPER, small_run(tmp_path / "here")))
+
+    log = (tmp_path / "ray" / "logs" / "train.log").read_text()
+    assert "Started a local Ray instance" in log
+    assert "RayTrainWorker" in log
+    assert "PlacementGroupCleaner" not in log
+    assert "10/10" in err
+    shown = (out + err).replace(str(tmp_path), "")
+    assert not [word for word in ("Ray", "ray.", "DeepSpeed", "INFO", "Warning", "pid=") if word in shown], shown
+
+    noted = (tmp_path / "audit.log").read_text()
+    assert "dashboard.py" in noted  # the process that would probe the clouds was watched
+    assert "default_worker.py" in noted
+    assert [line for line in noted.splitlines() if line.startswith("outside")] == []
+    assert_nothing_is_left(short_temp)
+
+
+def test_a_damaged_clip_on_one_worker_ends_the_job_with_its_cause(small_run, corpora, tmp_path, short_temp):
+    shard = sorted((shutil.copytree(corpora / "speech", tmp_path / "speech") / "shards").iterdir())[0]
+    with shard.open("r+b") as file:
+        file.seek(4000)
+        file.write(b"rot")
+    damaged = [f"data.target={tmp_path / 'speech'}", f"data.cache_dir={tmp_path / 'cache'}"]
+    with command(arguments(PAPER, small_run(tmp_path / "run", *ON_RAY, *damaged)), TMPDIR=str(short_temp)) as process:
+        _, err = process.communicate()
+    assert process.returncode == 1
+    assert f"error: The shard {shard} is damaged" in err
+    assert "Traceback" not in err
+    assert (tmp_path / "run" / "logs" / "train.log").read_text().count("Attempting to start training worker group") == 1
+    assert_nothing_is_left(short_temp)

@@ -19,6 +19,9 @@ VERSION = 1
 class Dataset:
     """Opening reads only dataset.json and the shards' sizes. The index is loaded on first use, and not pickled."""
 
+    treatment = ""
+    """What `read` does to the stored audio, if anything."""
+
     def __init__(self, path: Path) -> None:
         self.path = Path(path).absolute()
         advice = f"Make one from it with: novadist prepare {path} OUT"

@@ -29,6 +29,8 @@ class DataOptions(Options):
     """The source speakers to train on; auto is train unless that lacks a class. Held-out ones calibrate and score."""
     target_split: Split = "all"
     """The target speakers to adapt to."""
+    target_snr: float | None = Field(None, ge=-50, le=100)
+    """Add white noise to each target clip at this signal-to-noise ratio in dB, for adapting and for scoring."""
     max_seconds: float = Field(8.0, ge=0.1, le=30)
     """Training crops longer clips to this length, and prediction averages windows of it."""
     cache_dir: Location | None = None

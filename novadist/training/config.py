@@ -91,7 +91,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def _read_recipe(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+def read_recipe(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     named, file = RECIPES / f"{name}.yaml", folder / Path(name).expanduser()
     path = (named if name in recipe_names() else file).resolve()
     if not path.is_file():
@@ -100,7 +100,7 @@ def _read_recipe(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> dict[s
         raise NovadistError(f"{path} extends itself.")
     content = read_yaml(path)
     base = content.pop("extends", None)
-    return (_read_recipe(str(base), path.parent, (*seen, path)) if base else {}) | flatten(content)
+    return (read_recipe(str(base), path.parent, (*seen, path)) if base else {}) | flatten(content)
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
@@ -146,7 +146,7 @@ def validate(values: Mapping[str, Any]) -> Config:
 
 
 def load_config(name: str | None = None, overrides: Sequence[str] = ()) -> Config:
-    return validate(_read_recipe(name or "default", Path()) | parse_overrides(overrides))
+    return validate(read_recipe(name or "default", Path()) | parse_overrides(overrides))
 
 
 def describe_key(key: str) -> str:

@@ -76,7 +76,7 @@ class Inputs:
             dtype=self.precision,
         )
 
-    def fill_cache(self, clips: Clips, listener: Listener) -> None:
+    def fill_cache(self, clips: Clips, listener: Listener, part: int = 0, parts: int = 1) -> None:
         """Compute the features of `clips` once, shared among the ranks, unless they would take too much disk."""
         data, ranks, extractor = self.job.config.data, self.ranks, self._extractor()
         if not data.cache_limit_gb or not (self.frozen or self.job.steps > self.job.steps_per_epoch):
@@ -90,7 +90,8 @@ class Inputs:
         # One decision for all, made before any of them writes.
         if ranks.sum(torch.tensor(float(too_large or no_room))) > 0:
             return
-        mine = missing[ranks.rank :: ranks.size]
+        # A sweep has the `parts` filled side by side, before the trials that share them.
+        mine = [entry for entry in missing if entry[1] % parts == part][ranks.rank :: ranks.size]
         for done, (cache, chunk) in enumerate(mine):
             listener(Progress("features", done, len(mine)))
             cache.fill(chunk)

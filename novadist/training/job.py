@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,8 +15,10 @@ from novadist.corpora.labels import canonical_label
 from novadist.data.clips import Clips, clips_of, speaker_numbers
 from novadist.data.dataset import Dataset
 from novadist.data.given_labels import read_given_labels
+from novadist.data.noise import NoisyDataset
 from novadist.data.plan import sample
 from novadist.encoders.hub import full_name
+from novadist.encoders.options import EncoderOptions
 from novadist.encoders.pretrained import describe
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
@@ -137,9 +140,9 @@ class Job:
         return digest.hexdigest()[:16]
 
 
-def _open(key: str, paths: tuple[Place, ...]) -> list[Dataset]:
+def _open(key: str, paths: tuple[Place, ...], snr: float | None = None) -> list[Dataset]:
     try:
-        return [Dataset(path) for path in paths]
+        return [Dataset(path) if snr is None else NoisyDataset(path, snr) for path in paths]
     except NovadistError as error:
         raise NovadistError(f"{key}: {error}") from error
 
@@ -154,7 +157,7 @@ def _source_clips(config: Config, sources: list[Dataset], classes: list[str]) ->
     return split, clips
 
 
-def plan_job(config: Config) -> Job:
+def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] = describe) -> Job:
     if config.data.supervised:
         if not config.data.target:
             raise NovadistError("data.supervised trains on the target's own labels, so it needs data.target=DIR.")
@@ -168,7 +171,7 @@ def plan_job(config: Config) -> Job:
         )
 
     sources = _open("data.source", data.source)
-    datasets = sources + _open("data.target", data.target)
+    datasets = sources + _open("data.target", data.target, data.target_snr)
     classes = sorted({name for dataset in sources for name in dataset.classes})
     classes = sorted({name if name in classes else canonical_label(name) for name in data.classes}) or classes
     split, source = _source_clips(config, sources, classes)

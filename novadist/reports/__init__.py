@@ -1,0 +1,1 @@
+"""Self-contained HTML pages about finished runs, and the statistics in them."""

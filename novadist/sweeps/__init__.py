@@ -1,0 +1,1 @@
+"""Many runs as one experiment: sweeps, which choose a model, and studies, which fill a table."""

@@ -1,12 +1,15 @@
 """`novadist inspect DATA [OTHER]`"""
 
 import argparse
-from pathlib import Path
+
+from novadist.storage.places import as_place
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA", help="a prepared dataset")
-    parser.add_argument("other", type=Path, nargs="?", metavar="OTHER", help="a second one, to compare with the first")
+    parser.add_argument("data", type=as_place, metavar="DATA", help="a prepared dataset")
+    parser.add_argument(
+        "other", type=as_place, nargs="?", metavar="OTHER", help="a second one, to compare with the first"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
 from novadist.files import atomic
+from novadist.storage.places import as_place
 
 FORMATS = ("table", "csv", "jsonl", "parquet")
 EXTRAS = {
@@ -18,8 +19,10 @@ EXTRAS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="the model folder of a run")
-    parser.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets")
+    parser.add_argument("model", type=as_place, metavar="MODEL", help="the model folder of a run")
+    parser.add_argument(
+        "audio", type=as_place, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets"
+    )
     parser.add_argument("--format", choices=FORMATS, help="default: by the ending of --output, else table")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a new file to write, instead of printing")
     parser.add_argument(

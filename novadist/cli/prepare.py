@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from novadist.errors import NovadistError
+from novadist.storage.places import as_place
 
 if TYPE_CHECKING:
     from novadist.data.prepare import PrepareOptions
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parts = "; ".join(f"{name}: {', '.join(corpus.parts.values())}" for name, corpus in CORPORA.items() if corpus.parts)
     add = parser.add_argument
     add("src", type=Path, metavar="SRC", help="a corpus, a folder of audio, a manifest, or Parquet or tar files")
-    add("out", type=Path, metavar="OUT", help="a new or empty folder for the dataset")
+    add("out", type=as_place, metavar="OUT", help="a new or empty folder for the dataset, on a disk or under s3://")
     add("--corpus", metavar="NAME", help=f"how to read the folder: {', '.join(CORPORA)}, folders or unlabelled")
     add("--part", metavar="NAME", help=f"a part of the corpus, by default its first, or all ({parts})")
     add(

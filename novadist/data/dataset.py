@@ -1,7 +1,8 @@
 """A prepared dataset, opened for reading."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,14 @@ import pyarrow as pa
 
 from novadist.data.index import read_index
 from novadist.data.shards import check_shard, read_clip
-from novadist.data.workspace import UNFINISHED
+from novadist.data.workspace import SHARDS, UNFINISHED
 from novadist.errors import NovadistError
 from novadist.files import read_description
+from novadist.storage.places import Place, absolute, as_place, file_sizes
+from novadist.storage.s3 import S3Path
 
 VERSION = 1
+REQUESTS_AT_ONCE = 16
 
 
 class Dataset:
@@ -22,20 +26,21 @@ class Dataset:
     treatment = ""
     """What `read` does to the stored audio, if anything."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = Path(path).absolute()
+    def __init__(self, path: Place | str) -> None:
+        self.path = absolute(as_place(path))
         advice = f"Make one from it with: novadist prepare {path} OUT"
         if (self.path / UNFINISHED).is_dir():
             advice = "Its preparation did not finish. Run the same novadist prepare command again."
-        description = read_description(Path(path), "dataset", VERSION, advice)
+        description = read_description(as_place(path), "dataset", VERSION, advice)
         try:
             self.classes: list[str] = description["classes"]
             self.fingerprint: str = description["fingerprint"]
             self.corpus: str = description["corpus"]
             self._clips: int = description["clips"]
             self._shards = {shard["name"]: self.path / shard["name"] for shard in description["shards"]}
+            sizes = {f"{SHARDS}/{name}": size for name, size in file_sizes(self.path / SHARDS).items()}
             for shard in description["shards"]:
-                check_shard(self._shards[shard["name"]], shard["bytes"])
+                check_shard(self._shards[shard["name"]], sizes.get(shard["name"]), shard["bytes"])
         except (KeyError, TypeError) as error:
             raise NovadistError(f"{self.path / 'dataset.json'} is damaged ({error!r}).") from error
 
@@ -59,3 +64,11 @@ class Dataset:
         if shard not in self._shards:
             raise NovadistError(f"The index of {self.path} is damaged: it names an unknown shard, {shard!r}.")
         return read_clip(self._shards[shard], *place)
+
+
+def read_clips(wanted: Sequence[tuple[Dataset, int]]) -> list[np.ndarray]:
+    """The clip in each dataset's row. Those on S3 are fetched side by side, since each request mostly waits."""
+    if not any(isinstance(dataset.path, S3Path) for dataset, _ in wanted):
+        return [dataset.read(row) for dataset, row in wanted]
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(lambda pair: pair[0].read(pair[1]), wanted))

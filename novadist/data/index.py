@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from novadist.errors import NovadistError
 from novadist.files import atomic
+from novadist.storage.places import Place, on_disk
 
 INDEX_FILE = "index.parquet"
 SCHEMA = pa.schema(
@@ -43,10 +44,10 @@ def write_index(folder: Path, index: pa.Table) -> None:
         pq.write_table(index, draft, compression="zstd", write_page_checksum=True)
 
 
-def read_index(folder: Path, clips: int) -> pa.Table:
+def read_index(folder: Place, clips: int) -> pa.Table:
     path = folder / INDEX_FILE
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        with on_disk(path) as copy, pq.ParquetFile(copy, page_checksum_verification=True) as file:
             index = file.read()
         if len(index) != clips or not set(SCHEMA.names) <= set(index.column_names):
             raise ValueError("it does not match dataset.json")

@@ -19,10 +19,13 @@ from novadist.data.index import SCHEMA, fingerprint, write_index
 from novadist.data.selection import select
 from novadist.data.splits import choose_heldout
 from novadist.data.spreadsheet import write_csv
+from novadist.data.upload import staged_for
 from novadist.data.workspace import check_free, publish_shards, workspace
 from novadist.errors import NovadistError
 from novadist.files import atomic, write_description
 from novadist.options import Options
+from novadist.storage.places import Place, as_place
+from novadist.storage.s3 import S3Path
 
 SKIPPED_FILE = "skipped.csv"
 
@@ -59,9 +62,11 @@ class Summary:
     """All that the user should be told about how the source was read."""
 
 
-def prepare(src: Path, out: Path, options: PrepareOptions = PrepareOptions()) -> Summary:  # noqa: B008 (frozen)
+def prepare(src: Path, out: Place, options: PrepareOptions = PrepareOptions()) -> Summary:  # noqa: B008 (frozen)
     """Write the dataset `out`, or finish it if an earlier call was interrupted."""
-    src, out = Path(src), Path(out)
+    src, out = Path(src), as_place(out)
+    if isinstance(out, S3Path):
+        return _prepare_and_upload(src, out, options)
     check_free(out)
     listing = list_source(src, options.corpus, options.part)
     records, asked, left_out, label_notes = select(listing, options.classes, options.map)
@@ -98,6 +103,16 @@ def prepare(src: Path, out: Path, options: PrepareOptions = PrepareOptions()) ->
         cut = f"Recordings over {options.segment_seconds:g} s were cut at pauses"
         notes.append(f"{cut}: {counted(used, 'recording')} gave {len(index):,} clips.")
     return Summary(Dataset(out), reasons, left_out, notes)
+
+
+def _prepare_and_upload(src: Path, out: S3Path, options: PrepareOptions) -> Summary:
+    with staged_for(out, f"{src.resolve()} {options.model_dump_json(exclude={'workers', 'max_skipped'})}") as staged:
+        if (staged / "dataset.json").exists():
+            made = Summary(Dataset(staged), Counter(), Counter(), ["Uploaded what an earlier attempt had prepared."])
+        else:
+            made = prepare(src, staged, options)
+    notes = [note.replace(str(staged), str(out)) for note in made.notes]
+    return Summary(Dataset(out), made.skipped, made.left_out, notes)
 
 
 def _known_problems(records: dict[int, Record]) -> dict[int, str]:

@@ -15,6 +15,9 @@ import numpy as np
 from novadist.data.audio import FULL_SCALE, SAMPLE_RATE
 from novadist.errors import NovadistError
 from novadist.files import atomic
+from novadist.storage.downloads import downloads
+from novadist.storage.places import Place
+from novadist.storage.s3 import S3Path
 
 WAV_HEADER_BYTES = 44
 
@@ -57,25 +60,38 @@ def write_shard(path: Path) -> Iterator[ShardWriter]:
         yield ShardWriter(writer)
 
 
-def check_shard(shard: Path, size: int) -> None:
-    if not shard.is_file():
+def check_shard(shard: Place, found: int | None, size: int) -> None:
+    if found is None:
         raise NovadistError(f"The shard {shard} is missing. Copy the dataset again, or prepare it again.")
-    if (found := shard.stat().st_size) != size:
+    if found != size:
         raise _damaged(shard, f"it has {found:,} bytes, not {size:,}")
 
 
-def read_clip(shard: Path, offset: int, size: int, expected_checksum: str) -> np.ndarray:
+def _fetch(shard: S3Path, offset: int, size: int, expected_checksum: str) -> bytes:
+    """Clip by clip: batches are drawn from all shards at once, so whole shards would push each other out."""
+    name = checksum(expected_checksum.encode())  # an index is anyone's text, and must not choose a path
+    wav = downloads().get(name)
+    if wav is None or checksum(wav) != expected_checksum:
+        wav = shard.read_range(offset, size)
+        downloads().put(name, wav)
+    return wav
+
+
+def read_clip(shard: Place, offset: int, size: int, expected_checksum: str) -> np.ndarray:
     try:
-        # Opened for each read, so that threads and forked processes share no position.
-        with shard.open("rb") as file:
-            file.seek(offset)
-            wav = file.read(size)
+        if isinstance(shard, S3Path):
+            wav = _fetch(shard, offset, size, expected_checksum)
+        else:
+            # Opened for each read, so that threads and forked processes share no position.
+            with shard.open("rb") as file:
+                file.seek(offset)
+                wav = file.read(size)
     except OSError as error:
-        raise NovadistError(f"The shard {shard} cannot be read: {error.strerror}.") from error
+        raise NovadistError(f"The shard {shard} cannot be read: {error.strerror or error}.") from error
     if checksum(wav) != expected_checksum:
         raise _damaged(shard, f"the clip at byte {offset:,} does not match its checksum")
     return np.frombuffer(wav, "<i2", offset=WAV_HEADER_BYTES) * np.float32(1 / FULL_SCALE)
 
 
-def _damaged(shard: Path, reason: str) -> NovadistError:
+def _damaged(shard: Place, reason: str) -> NovadistError:
     return NovadistError(f"The shard {shard} is damaged: {reason}. Copy the dataset again, or prepare it again.")

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from novadist.errors import NovadistError
+from novadist.storage.places import Place
 
 UNFINISHED = ".unfinished"
 SHARDS = "shards"
 
 
-def check_free(out: Path) -> None:
+def check_free(out: Place) -> None:
     """Refuse a path that holds anything but an unfinished preparation."""
     if (out / "dataset.json").exists():
         raise NovadistError(f"{out} already holds a dataset, which is never overwritten. Name another folder.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from novadist.encoders.packing import clip_means
 from novadist.errors import NovadistError
 from novadist.inference.saved import GIVEN_AUDIO, SOURCE_AUDIO, model_folder, read_model_description, read_model_weights
 from novadist.model.head import Head
+from novadist.storage.places import Place
 
 # Enough audio for efficient matrix products, and little enough for a laptop's memory.
 BATCH_SECONDS = 40
@@ -37,7 +37,7 @@ class Heard(NamedTuple):
 
 
 class Recogniser(nn.Module):
-    def __init__(self, path: Path, device: str | None = None) -> None:
+    def __init__(self, path: Place, device: str | None = None) -> None:
         super().__init__()
         folder = model_folder(path)
         place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))

@@ -11,6 +11,7 @@ from novadist.corpora.source import list_source
 from novadist.data.audio import AudioError, Segment, read_segments
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
+from novadist.storage.places import Place
 
 LISTING_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".tar", ".xlsx")
 
@@ -35,11 +36,13 @@ def _from_dataset(dataset: Dataset, row: int, longest: float) -> Iterator[Segmen
     yield Segment(dataset.index["start"][row].as_py(), dataset.index["end"][row].as_py(), dataset.read(row))
 
 
-def _listed(path: Path) -> list[Recording]:
+def _listed(path: Place) -> list[Recording]:
     if (path / "dataset.json").is_file():
         dataset = Dataset(path)
         rows = zip(*(dataset.index[name].to_pylist() for name in ("path", "start", "end")), strict=True)
         return [Recording(name, partial(_from_dataset, dataset, row), (a, b)) for row, (name, a, b) in enumerate(rows)]
+    if not isinstance(path, Path):
+        raise NovadistError("no prepared dataset is there, and only those are read from S3")
     if path.is_dir() and (files := find_audio(path)):
         records = [Record(str(file), str(file)) for file in files]
     elif path.is_dir() or path.suffix.lower() in LISTING_SUFFIXES:
@@ -51,7 +54,7 @@ def _listed(path: Path) -> list[Recording]:
     ]
 
 
-def recordings_in(path: Path) -> list[Recording]:
+def recordings_in(path: Place) -> list[Recording]:
     """A path that cannot be listed becomes one recording that fails, so that the other paths go on."""
     try:
         return _listed(path)

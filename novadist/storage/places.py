@@ -36,6 +36,10 @@ def as_place(given: str | os.PathLike[str] | S3Path) -> Place:
     return S3Path("/".join(parts))
 
 
+def absolute(place: Place) -> Place:
+    return place.absolute() if isinstance(place, Path) else place
+
+
 def entries(folder: Place) -> list[Place]:
     """What lies in `folder`, by name. Nothing if it does not exist."""
     found: list[Place] = list(folder.iterdir()) if isinstance(folder, S3Path) or folder.is_dir() else []

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from novadist.errors import NovadistError
 from novadist.storage.settings import patience_seconds
@@ -47,6 +47,16 @@ def _client(bucket: str, endpoint: str | None) -> "S3FileSystem":
     )
 
 
+def _endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
+@functools.lru_cache(maxsize=4096)
+def _opened(key: str, endpoint: str | None) -> Any:
+    """Opening costs a request of its own, and holds no connection."""
+    return _client(key.partition("/")[0], endpoint).open_input_file(key)
+
+
 def _may_pass(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno is None and not _REFUSED.search(str(error))
 
@@ -73,7 +83,6 @@ class S3Path:
             if state.attempt_number == 3:
                 log.warning("No answer about %s. Trying for up to %g s.", self, patience_seconds())
 
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_may_pass),
             stop=tenacity.stop_after_delay(patience_seconds()),
@@ -82,7 +91,7 @@ class S3Path:
             reraise=True,
         )
         try:
-            return retrying(lambda: action(_client(self.key.partition("/")[0], endpoint)))
+            return retrying(lambda: action(_client(self.key.partition("/")[0], _endpoint())))
         except OSError as error:
             if error.errno is not None or isinstance(error, FileNotFoundError):
                 raise  # a missing object, or trouble with the local disk
@@ -116,7 +125,8 @@ class S3Path:
         return self._request(lambda store: store.open_input_file(self.key).read())
 
     def read_range(self, offset: int, size: int) -> bytes:
-        return self._request(lambda store: store.open_input_file(self.key).read_at(size, offset))
+        """For an object that never changes."""
+        return self._request(lambda _: _opened(self.key, _endpoint()).read_at(size, offset))
 
     def write_bytes(self, content: bytes) -> None:
         def write(store: "S3FileSystem") -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 from novadist.collectives import Collectives
 from novadist.data.cache import Extractor, FeatureCache
 from novadist.data.clips import Clips
+from novadist.data.dataset import read_clips
 from novadist.data.loader import prefetched
 from novadist.data.windows import Windows
 from novadist.encoders.encoder import Encoder, native_precision
@@ -104,9 +105,8 @@ class Inputs:
         wanted = zip(clips.dataset.tolist(), clips.row.tolist(), clips.window.tolist(), strict=True)
         if self.caches:
             return clips, Frames(*pack([self.caches[dataset].read(row, window) for dataset, row, window in wanted]))
-        return clips, [
-            self.windows.cut(self.job.datasets[dataset].read(row))[window] for dataset, row, window in wanted
-        ]
+        audio = read_clips([(self.job.datasets[dataset], row) for dataset, row, _ in wanted])
+        return clips, [self.windows.cut(clip)[window] for clip, window in zip(audio, clips.window, strict=True)]
 
     def stream(self, batches: Iterable[Clips]) -> Iterator[Given]:
         """The frames of each batch, on this rank's device."""

@@ -58,4 +58,6 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"This run has finished already, and is left as it is: {job.folder}", file=sys.stderr)
     print(summary_table(summary))
     print(f"Model: {job.folder / 'model'}")
+    if (job.folder / "report.html").exists():
+        print(f"Report: {job.folder / 'report.html'}")
     return 0

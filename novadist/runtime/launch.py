@@ -10,6 +10,7 @@ from tqdm import tqdm
 from novadist.errors import NovadistError
 from novadist.files import read_description
 from novadist.progress import Listener, progress_bars
+from novadist.reports.run_page import add_report
 from novadist.runtime.chatter import notices_to, output_to
 from novadist.runtime.cluster import cluster_nodes, connected
 from novadist.runtime.preflight import check_submission
@@ -73,4 +74,5 @@ def launch(job: Job, stop: StopRequest | None = None) -> dict[str, Any]:
     with claim(job), signals_setting(stop):
         if not is_finished(job.folder):
             (_in_process if job.config.cluster.launcher == "inprocess" else _under_ray)(job, stop)
+        add_report(job)
     return read_description(job.folder, "summary", VERSION)

@@ -16,6 +16,7 @@ from novadist.errors import NovadistError
 from novadist.files import atomic, write_description
 from novadist.training.checkpoints import Checkpoints
 from novadist.training.engine import Engine
+from novadist.training.events import EventLog
 from novadist.training.job import Job
 from novadist.training.learner import Learner
 from novadist.training.run_folder import VERSION, MetricsLog, Writer
@@ -33,6 +34,7 @@ class Journal:
         self.writer = Writer(job.folder) if ranks.leads else None
         self.first_step = int(ranks.sum(torch.tensor(self.checkpoints.newest_step() if ranks.leads else 0)))
         self.metrics = MetricsLog(job.folder, self.first_step) if ranks.leads else None
+        self.events = EventLog(job.folder, self.first_step) if ranks.leads else None
         self._last_saved = time.monotonic()
 
     def start(self, learner: Learner, state: nn.Module, make_engine: Callable[[Learner], Engine]) -> Engine:
@@ -65,17 +67,19 @@ class Journal:
     def record(self, row: dict[str, Any], engine: Engine, state: nn.Module) -> None:
         """Note a finished step, and write a checkpoint if one is due. Raises `Stopped` if asked to stop."""
         step, last = row["step"], row["step"] == self.job.steps
-        if self.metrics:
+        if self.metrics and self.events:
             with self._writing("metrics.jsonl"):
                 self.metrics.append(row)
+                self.events.append(row)
         # Clocks differ and a request may reach only one rank, so the ranks vote.
         due, stop = self.ranks.sum(torch.tensor([self._is_due(step), stop_requested()], dtype=torch.int32)).tolist()
         if not (due or stop or last):
             return
         with self._writing("a checkpoint"):
-            if self.writer and self.metrics:
+            if self.writer and self.metrics and self.events:
                 self.writer.check()
                 self.metrics.save()  # first, so that every checkpoint has its rows
+                self.events.save()
             self.checkpoints.save(step, engine, state.state_dict())
         self._last_saved = time.monotonic()
         if stop and not last:

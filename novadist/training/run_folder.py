@@ -19,31 +19,36 @@ VERSION = 1
 METRICS = "metrics.jsonl"
 
 
-def refuse_occupied(job: Job) -> None:
+def _refuse_occupied(folder: Place, kind: str, version: int, now: dict[str, Any]) -> None:
     """The folder must be new, or hold this same experiment."""
-    folder = job.folder
-    if not (folder / "run.json").exists():
+    if not (folder / f"{kind}.json").exists():
         if folder.is_file() or any(not entry.name.startswith(".") for entry in entries(folder)):
-            raise NovadistError(f"run.dir: {folder} already exists and is not a run. Choose a new or empty folder.")
+            raise NovadistError(f"run.dir: {folder} already exists and is not a {kind}. Choose a new or empty folder.")
         return
-    before, now = read_description(folder, "run", VERSION)["identity"], job.identity()
+    before = read_description(folder, kind, version)["identity"]
     if changes := [f"  {key}: was {before[key]}, now {now.get(key)}" for key in before if before[key] != now.get(key)]:
         raise NovadistError(
-            f"run.dir: {folder} already holds a different run, which is left as it is:\n"
+            f"run.dir: {folder} already holds a different {kind}, which is left as it is:\n"
             + "\n".join(changes)
             + "\nChoose another run.dir."
         )
 
 
 @contextmanager
+def claim_folder(folder: Place, kind: str, version: int, identity: dict[str, Any]) -> Iterator[None]:
+    """Hold the folder of a run, sweep or study: it is new, or the same experiment and not running anywhere else."""
+    _refuse_occupied(folder, kind, version, identity)  # before a lock is left in someone else's folder
+    with held(folder, f"run.dir: another {kind} is using {folder} right now."):
+        _refuse_occupied(folder, kind, version, identity)
+        if not (folder / f"{kind}.json").exists():
+            write_description(folder, kind, version, {"identity": identity})
+        yield
+
+
+@contextmanager
 def claim(job: Job) -> Iterator[None]:
-    """Hold the folder for `job`: it is new, or the same experiment and not running anywhere else."""
     folder = job.folder
-    refuse_occupied(job)  # before a lock is left in someone else's folder
-    with held(folder, f"run.dir: another run is using {folder} right now."):
-        refuse_occupied(job)
-        if not (folder / "run.json").exists():
-            write_description(folder, "run", VERSION, {"identity": job.identity()})
+    with claim_folder(folder, "run", VERSION, job.identity()):
         if not is_finished(folder):
             remove_drafts(folder)
             with atomic(folder / "config.yaml") as draft:

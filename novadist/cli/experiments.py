@@ -1,0 +1,38 @@
+"""What `novadist tune` and `novadist study` share."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from novadist.sweeps.experiment import Experiment
+    from novadist.sweeps.trial import Trial
+
+
+def add_experiment(parser: argparse.ArgumentParser, sections: str) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help=f"training keys, and {sections}")
+    parser.add_argument("--check", action="store_true", help="check the settings, data and encoders, and stop")
+
+
+def conduct(
+    experiment: "Experiment", plan: str, only_check: bool, conclude: Callable[[list["Trial"], bool], int]
+) -> int:
+    """`conclude` gets the trials and whether this start ran any, and returns the exit status."""
+    from novadist.runtime.sweep_launch import check_experiment, run_trials
+    from novadist.sweeps.ledger import claim_experiment, read_trials
+    from novadist.training.stopping import Stopped, StopRequest
+
+    check_experiment(experiment)
+    print(plan, file=sys.stdout if only_check else sys.stderr, flush=True)
+    if only_check:
+        return 0
+    stop = StopRequest()
+    with claim_experiment(experiment):
+        before = read_trials(experiment.folder)
+        try:
+            trials = run_trials(experiment, stop)
+        except Stopped as stopped:
+            print(stopped, file=sys.stderr)
+            return 128 + stop.signal_number
+        return conclude(trials, trials != before)

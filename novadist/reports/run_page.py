@@ -1,0 +1,182 @@
+"""A finished run's report.html."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from markupsafe import Markup
+
+from novadist.data.clips import UNLABELLED, Clips, clips_of
+from novadist.evaluation.metrics import headline
+from novadist.files import read_description
+from novadist.reports.charts import curves
+from novadist.reports.disk import Cloud, disk
+from novadist.reports.markup import cards, figure, legend, page, percent, section, settings, table, tag
+from novadist.reports.scores import HEADLINES, Answers, codebook_use
+from novadist.reports.table_files import write_text
+from novadist.reports.uncertainty import intervals
+from novadist.training.job import Job
+from novadist.training.run_folder import VERSION, read_metrics
+from novadist.training.snapshots import STAGES, Snapshot, read_snapshot, snapshot_file
+from novadist.training.summary import scored_sets
+
+REPORT = "report.html"
+MOST_GROUPS = 40
+log = logging.getLogger(__name__)
+
+
+def _overview(job: Job, summary: dict[str, Any], metrics: list[dict[str, Any]]) -> list[Markup]:
+    judged, kept, use = summary["label_free_score"], summary["kept"], codebook_use(metrics, job.config.model)
+    entries = []
+    for scored in [scored for scored in summary["scores"] if scored["role"] == "target"] or summary["scores"]:
+        stages = scored["ua_by_stage"]
+        other = "".join(f"; {stage} {percent(ua)}%" for stage, ua in stages.items() if stage != kept)
+        entries.append((f"{percent(scored['ua'])}%", f"UA on {scored['dataset']}{other}"))
+    if judged:
+        other = "".join(f"; {stage} {score:.3f}" for stage, score in judged.items() if stage != kept)
+        entries.append((f"{judged[kept]:.3f}", f"label-free score{other}"))
+    if use is not None:
+        entries.append((f"{use:.0%}", f"of {job.config.model.codebook_size} codewords in use"))
+    warnings = ["Adaptation did not raise the label-free score, so the unadapted model is kept."] * (kept != "trained")
+    warnings += [
+        f"Training saw the labels of {count:,} scored clips of {scored['dataset']}, so its scores are too high."
+        for scored in summary["scores"]
+        if (count := scored["clips_also_in_source"])
+    ]
+    config = job.config
+    facts = (
+        f"{job.encoder.name}, {'frozen' if config.encoder.freeze else 'fine-tuned'} · adapt.method="
+        f"{config.adapt.method} · {len(job.source):,} source and {len(job.target):,} target clips · {job.steps:,} steps"
+    )
+    return [tag("p", facts), cards(entries), *(tag("p", warning, class_="warning") for warning in warnings)]
+
+
+def _clouds(job: Job, snapshot: Snapshot) -> tuple[Cloud, Cloud]:
+    labels, sources = snapshot.logits.argmax(1).numpy(), len(job.config.data.source)
+    labelled = Clips.join([clips_of(job.datasets, i, "all", job.classes) for i in range(len(job.datasets))])
+    known = np.full(len(labels), UNLABELLED)
+    for position, dataset in enumerate(job.datasets):
+        by_row, own = np.full(len(dataset), UNLABELLED), labelled[labelled.dataset == position]
+        by_row[own.row] = own.label
+        here = snapshot.dataset.numpy() == position
+        known[here] = by_row[snapshot.row.numpy()[here]]
+    in_target = snapshot.dataset.numpy() >= sources
+    in_source, labels = ~in_target & (known != UNLABELLED), np.where(known == UNLABELLED, labels, known)
+    source, target = (Cloud(snapshot.pooled[torch.from_numpy(part)], labels[part]) for part in (in_source, in_target))
+    return source, target
+
+
+def _embeddings(job: Job, snapshots: dict[str, Snapshot]) -> Markup:
+    after = "After adaptation" if job.adapts else "After training"
+    captions = {"unadapted": "Before adaptation", "trained": after}
+    disks = [
+        figure(captions[stage], disk(job.config.model, *_clouds(job, snapshot), job.classes, captions[stage]))
+        for stage, snapshot in snapshots.items()
+    ]
+    return section(
+        "On the Poincaré disk" if job.config.model.geometry == "hyperbolic" else "In the Euclidean plane",
+        "Rings are source clips, dots are target clips, and diamonds are the source's prototypes. A clip has the "
+        "colour of its label or, lacking one, of the model's answer. The view sets the prototypes evenly around "
+        "the centre, so the angles between them carry no meaning.",
+        disks,
+    ) + legend(job.classes, wide=True)
+
+
+def _confusion(counts: np.ndarray, classes: list[str]) -> Markup:
+    def cell(count: int, share: float) -> Markup:
+        shade = f"background:rgb(0 114 178/{0.04 + 0.96 * share:.2f});color:{'#fff' if share > 0.6 else 'inherit'}"
+        return tag("td", count, style=shade, title=f"{share:.0%} of the row")
+
+    rows = [tag("tr", tag("th", "true ↓  named →"), (tag("th", name) for name in classes))]
+    for name, row in zip(classes, counts.tolist(), strict=True):
+        rows.append(tag("tr", tag("th", name), (cell(count, count / max(1, sum(row))) for count in row)))
+    return figure("Confusion matrix", tag("div", tag("table", rows, class_="matrix"), class_="scroll"))
+
+
+def _breakdown(answers: Answers, column: str) -> Markup:
+    groups = answers.counts_by(column)
+    if set(groups) == {None}:
+        return Markup()
+    largest = sorted(groups, key=lambda name: -groups[name].sum())[:MOST_GROUPS]
+    rows = []
+    for name in sorted(largest, key=lambda name: headline(groups[name])["ua"]):
+        found = headline(groups[name])
+        bar = tag("span", tag("i", style=f"width:{found['ua']:.0%}"), class_="bar")
+        rows.append([name or "unknown", int(groups[name].sum()), percent(found["wa"]), [percent(found["ua"]), bar]])
+    part = f": the {len(rows)} of {len(groups):,} with most clips" * (len(rows) < len(groups))
+    return figure(f"By {column}{part}", table([column.capitalize(), "Clips", "WA %", "UA %"], rows))
+
+
+def _scores(job: Job, snapshot: Snapshot) -> list[Markup]:
+    sections = []
+    for role, position, clips in sorted(scored_sets(job), key=lambda entry: not entry[0].startswith("target")):
+        answers = Answers(job, position, clips, snapshot)
+        unit, counts = answers.units()
+        found, spans = headline(counts.sum(0)), intervals(counts)
+        told = ", ".join(
+            f"{title} {percent(found[name])}% ({'–'.join(map(percent, spans[name]))})"
+            for name, title in HEADLINES.items()
+        )
+        sections.append(
+            section(
+                f"Scores on {job.domains[position].name} ({role})",
+                f"{told} on {len(clips):,} clips. In brackets: 95% intervals, from resampling {len(counts):,} {unit}.",
+                _confusion(counts.sum(0), job.classes),
+                _breakdown(answers, "speaker"),
+                _breakdown(answers, "language"),
+            )
+        )
+    return sections or [section("Scores", "No dataset has labelled clips that training left unheard.")]
+
+
+def _training(job: Job, metrics: list[dict[str, Any]]) -> Markup:
+    def series(*keys: str, times: float = 1) -> dict[str, list[tuple[float, float]]]:
+        names = {key: key.removeprefix("loss_").replace("_", " ") if key != "loss" else "total" for key in keys}
+        return {names[key]: [(row["step"], times * row[key]) for row in metrics if key in row] for key in keys}
+
+    model = job.config.model
+    shares = {
+        name: [(row["step"], 100 * row["target_shares"][name]) for row in metrics if "target_shares" in row]
+        for name in job.classes
+    }
+    return section(
+        "Training",
+        "Signs of trouble: one class takes the whole target, few codewords stay in use, many frames sit at the "
+        "rim, or the transport plan misses its marginals.",
+        curves("Loss", series(*(key for key in metrics[-1] if key.startswith("loss"))), [0]),
+        curves("Accuracy on the source batch, %", series("source_accuracy", times=100), [0, 100]),
+        curves("Classes named in the target batch, %", shares, [0]),
+        curves("Codewords in use", series("codes_in_use"), [0, model.codebook_size]) * (model.fusion != "continuous"),
+        curves("Frames at the rim, %", series("rim_share", times=100), [0, 10]) * (model.geometry == "hyperbolic"),
+        curves("Gradient norm, before clipping", series("gradient_norm"), [0]),
+        curves("Error of the plan's marginals", series("marginal_error"), [0]),
+        curves("The lens's power α", series("alpha")) * model.lens,
+        curves("Label-free score", series("label_free_score")),
+        curves("Learning rate", series("learning_rate"), [0]),
+    )
+
+
+def run_page(job: Job) -> str:
+    summary, metrics = read_description(job.folder, "summary", VERSION), read_metrics(job.folder)
+    stages = [stage for stage in STAGES if (job.folder / snapshot_file(stage)).exists()]
+    snapshots, names = {stage: read_snapshot(job, stage)[0] for stage in stages}, [d.name for d in job.domains]
+    sources = len(job.config.data.source)
+    sides = (names[:sources], names[sources : len(job.datasets)])
+    return page(
+        " → ".join(" + ".join(side) for side in sides if side),
+        _overview(job, summary, metrics),
+        _embeddings(job, snapshots),
+        _scores(job, snapshots[summary["kept"]]),
+        _training(job, metrics),
+        settings("Recipe", job.recipe()),
+    )
+
+
+def add_report(job: Job) -> None:
+    """Give a finished run its report, unless it has one. The run has succeeded whatever happens here."""
+    try:
+        if not (job.folder / REPORT).exists():
+            write_text(job.folder / REPORT, run_page(job))
+    except Exception as error:
+        log.warning("The run is finished, but %s could not be written: %r", REPORT, error)

@@ -1,0 +1,51 @@
+"""A finished run's figures, broken down for reports."""
+
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from novadist.data.clips import Clips
+from novadist.model.options import ModelOptions
+from novadist.training.job import Job
+from novadist.training.snapshots import Snapshot
+from novadist.training.summary import logits_of
+
+HEADLINES = {"ua": "UA", "wa": "WA", "macro_f1": "Macro-F1"}
+LAST_STEPS = 10
+
+
+def codebook_use(metrics: list[dict[str, Any]], options: ModelOptions) -> float | None:
+    """The share of the codewords that a batch uses, over the last steps."""
+    if options.fusion == "continuous":
+        return None
+    return fmean(row["codes_in_use"] for row in metrics[-LAST_STEPS:]) / options.codebook_size
+
+
+class Answers(NamedTuple):
+    """What one model said about the labelled clips of one dataset."""
+
+    job: Job
+    position: int
+    clips: Clips
+    snapshot: Snapshot
+
+    def _counts(self, group: np.ndarray) -> np.ndarray:
+        classes, named = len(self.job.classes), logits_of(self.snapshot, self.position, self.clips).argmax(1)
+        counts = np.zeros((group.max() + 1, classes, classes), dtype=np.int32)
+        np.add.at(counts, (group, self.clips.label, named), 1)
+        return counts
+
+    def counts_by(self, column: str) -> dict[str | None, np.ndarray]:
+        """A confusion matrix for each speaker or language. None stands for the clips that have none."""
+        names = self.job.datasets[self.position].index[column].take(self.clips.row)
+        distinct = names.unique()
+        return dict(zip(distinct.to_pylist(), self._counts(pc.index_in(names, distinct).to_numpy()), strict=True))
+
+    def units(self) -> tuple[str, np.ndarray]:
+        """What can be resampled, and its confusion matrices: speakers, or clips if there are not two known ones."""
+        speakers = self.counts_by("speaker")
+        if len(speakers.keys() - {None}) > 1:
+            return "speakers", np.stack(list(speakers.values()))
+        return "clips", self._counts(np.arange(len(self.clips)))

@@ -1,0 +1,37 @@
+"""The folder of a sweep or study: claiming it, and the record of its trials."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+from novadist.errors import NovadistError
+from novadist.files import read_description, remove_drafts, write_description
+from novadist.storage.places import Place
+from novadist.sweeps.experiment import Experiment
+from novadist.sweeps.trial import Trial, trial_folder
+from novadist.training.run_folder import claim_folder
+
+VERSION = 1
+
+
+@contextmanager
+def claim_experiment(experiment: Experiment) -> Iterator[None]:
+    with claim_folder(experiment.folder, experiment.kind, VERSION, experiment.identity()):
+        remove_drafts(experiment.folder)
+        yield
+
+
+def write_trial(folder: Place, trial: Trial) -> None:
+    write_description(trial_folder(folder, trial.number), "trial", VERSION, trial.model_dump(mode="json"))
+
+
+def read_trials(folder: Place) -> list[Trial]:
+    """All that were ever started, in order: a trial's record is written before it starts."""
+    trials: list[Trial] = []
+    while ((place := trial_folder(folder, len(trials))) / "trial.json").exists():
+        try:
+            trials.append(Trial.model_validate(read_description(place, "trial", VERSION)))
+        except ValidationError as error:
+            raise NovadistError(f"{place / 'trial.json'} is damaged. Delete it to run that trial again.") from error
+    return trials

@@ -1,0 +1,71 @@
+"""The pieces of work that a sweep hands out, and the doing of one. Nothing here knows where it runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, Literal
+
+from novadist.collectives import Collectives
+from novadist.data.clips import Clips
+from novadist.encoders.spec import EncoderSpec
+from novadist.files import read_description
+from novadist.progress import Listener
+from novadist.reports.scores import HEADLINES, codebook_use
+from novadist.training.config import Config
+from novadist.training.inputs import Inputs
+from novadist.training.job import Job, plan_job
+from novadist.training.run_folder import VERSION, claim, read_metrics
+
+
+@dataclass(frozen=True, repr=False)
+class Order:
+    """Small enough to travel with every message: the job is planned again where it runs."""
+
+    task: Literal["ready", "train", "model"]
+    """Load an encoder and cache a part of its features, train a trial, or write a finished trial's model."""
+    number: int
+    """Of the trial, or of the part."""
+    config: Config
+    encoder: EncoderSpec
+    parts: int = 1
+    checks: dict[int, int] = field(default_factory=dict)
+    """ASHA's rung at each step that has one."""
+
+    def __repr__(self) -> str:
+        return f"{self.task}-{self.number}"
+
+    @property
+    def workers(self) -> int:
+        return 1 if self.task == "ready" else self.config.cluster.workers
+
+    @property
+    def needs_zero(self) -> bool:
+        """With one worker there is nothing to split, and starting Ray Train and DeepSpeed would buy nothing."""
+        return self.task != "ready" and (self.workers > 1 or self.config.zero.offload)
+
+
+def _findings(job: Job) -> dict[str, Any]:
+    summary = read_description(job.folder, "summary", VERSION)
+    targets = [scored for scored in summary["scores"] if scored["role"] == "target"]
+    return {
+        "step": summary["steps"],
+        "score": summary["label_free_score"][summary["kept"]],
+        "kept": summary["kept"],
+        "codebook_use": codebook_use(read_metrics(job.folder), job.config.model),
+        "labelled": {name: fmean(scored[name] for scored in targets) for name in HEADLINES if targets},
+    }
+
+
+def perform(order: Order, alone: Collectives, listener: Listener, train: Callable[[Job], None]) -> dict[str, Any]:
+    """Returns the fields of `Trial` that a finished trial fills in."""
+    job = replace(plan_job(order.config, lambda _: order.encoder), saves_model=order.task == "model")
+    if order.task == "ready":
+        inputs = Inputs(job, alone)
+        inputs.fill_cache(Clips.join([job.source, job.target, job.watched]), listener, order.number, order.parts)
+        if not (inputs.frozen and inputs.caches) and order.number == 0:
+            inputs.load_encoder()  # damaged weights must show before the first trial
+        return {}
+    with claim(job):
+        if job.saves_model or not (job.folder / "summary.json").exists():
+            train(job)
+    return _findings(job)

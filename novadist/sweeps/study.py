@@ -1,0 +1,134 @@
+"""A comparison: every variant on every pair of corpora, with every encoder and seed."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from novadist.errors import NovadistError
+from novadist.options import Listed, Location, Options
+from novadist.storage.places import Place, as_place
+from novadist.sweeps.experiment import Experiment
+from novadist.sweeps.files import find, read_layers, with_recipe, without_nulls
+from novadist.sweeps.trial import Trial
+from novadist.training.config import Config, checked, validate
+from novadist.training.summary import scored_sets
+
+AXES = ("source", "target", "encoder", "variant", "seed")
+# An override of one of these keys replaces the study's list.
+_LISTS = {"data.source": "sources", "data.target": "targets", "encoder.name": "encoders", "seed": "seeds"}
+
+
+class StudyOptions(Options):
+    data: Location = Path()
+    """The folder that holds the prepared datasets, each under its name."""
+    sources: Listed[str] = Field(min_length=1)
+    targets: Listed[str] = Field(min_length=1)
+    """Each source is paired with each target but itself."""
+    encoders: Listed[str] = ()
+    """Empty means the encoder of each variant's recipe."""
+    seeds: Listed[int] = Field((0, 1, 2), min_length=1)
+    variants: Listed[str] = ()
+    """The variants to run, in this order. Empty means all. The first is the reference of the paired tests."""
+    parallel: int | None = Field(None, ge=1)
+    """The most trials at a time. Null is as many as the cores or GPUs hold."""
+
+
+class _Sections(Options):
+    study: StudyOptions
+
+
+class Study(Experiment):
+    kind = "study"
+
+    def __init__(self, variants: dict[str, Config], options: StudyOptions) -> None:
+        self.variants, self.options, self.reference = variants, options, next(iter(variants))
+        for name in (*_LISTS.values(), "variants"):
+            if len(set(getattr(options, name))) < len(getattr(options, name)):
+                raise NovadistError(f"study.{name} holds one entry twice.")
+        pairs = [pair for pair in product(options.sources, options.targets) if len(set(map(self._place, pair))) > 1]
+        if not pairs:
+            raise NovadistError("The study's only source is also its only target.")
+        rest: list[Sequence[Any]] = [options.encoders or [None], list(variants), options.seeds]
+        count = len(pairs) * len(rest[0]) * len(rest[1]) * len(rest[2])
+        super().__init__(variants[self.reference], count, options.parallel)
+        self.cells = [dict(zip(AXES, (*pair, *more), strict=True)) for pair, *more in product(pairs, *rest)]
+
+    def _place(self, name: str) -> Place:
+        place = as_place(name)
+        by_name = isinstance(place, Path) and not place.expanduser().is_absolute()
+        return self.options.data / name if by_name else place
+
+    def next_values(self, trials: Sequence[Trial]) -> dict[str, Any]:
+        return self.cells[len(trials)]
+
+    def config(self, values: dict[str, Any]) -> Config:
+        places = {f"data.{role}": str(self._place(values[role])) for role in ("source", "target")}
+        encoder = {"encoder.name": values["encoder"]} if values["encoder"] else {}
+        return self.variants[values["variant"]].changed(places | encoder | {"seed": values["seed"]})
+
+    def probed_configs(self) -> list[Config]:
+        names = dict.fromkeys([*self.options.sources, *self.options.targets])
+        if missing := [name for name in names if not self._place(name).exists()]:
+            raise NovadistError(
+                f"The study needs the prepared datasets {', '.join(missing)}, and study.data={self.options.data} "
+                "lacks them. Name their folder with study.data=DIR, or choose others with data.source=DIR and "
+                "data.target=[DIR,DIR]."
+            )
+        for seed in self.options.seeds:
+            self.base.changed({"seed": seed})
+        return [self.config(cell) for cell in self.cells if cell["seed"] == self.options.seeds[0]]
+
+    def identity(self) -> dict[str, Any]:
+        for job in self.probes:
+            if not any(role == "target" for role, _, _ in scored_sets(job)):
+                raise NovadistError(
+                    f"A study scores each target on its labels, and {job.datasets[-1].path} has none of the "
+                    "source's classes, or data.supervised is set. For an unlabelled target use `novadist tune`."
+                )
+        everything = json.dumps([job.identity() for job in self.probes], sort_keys=True)
+        lists = self.options.model_dump(mode="json", include=set(_LISTS.values())) | {"variants": list(self.variants)}
+        return (
+            self.probes[0].recipe()
+            | {f"study.{name}": entries for name, entries in lists.items()}
+            | {"the trials' settings and data": hashlib.sha256(everything.encode()).hexdigest()[:16]}
+        )
+
+
+def _variant(name: str, given: Any, shared: dict[str, Any], pinned: dict[str, Any], folder: Path) -> Config:
+    """Later wins: the variant's recipe or else the file's, the file's keys, the variant's keys, the command line."""
+    settings = {"extends": given} if isinstance(given, str) else given
+    try:
+        if not isinstance(settings, dict):
+            raise NovadistError("it must be a recipe's name, or keys such as {model.lens: false}.")
+        (shared_recipe, shared_keys), (recipe, keys) = with_recipe(shared, folder), with_recipe(settings, folder)
+        if fixed := [key for key in keys if key.startswith(("run.", "cluster.", "data.target_split")) or key in _LISTS]:
+            raise NovadistError(f"it sets {fixed[0]}, which only the whole study can.")
+        return validate((recipe if settings.get("extends") else shared_recipe) | shared_keys | keys | pinned)
+    except NovadistError as error:
+        raise NovadistError(f"The variant {name}: {error}") from error
+
+
+def load_study(name: str, overrides: Sequence[str] = ()) -> Study:
+    path = find("studies", name)
+    file, command = read_layers(path, overrides, ("study", "variants"))
+    pinned, section = dict(command.training), file.sections["study"] | command.sections["study"]
+    section |= {_LISTS[key]: pinned.pop(key) for key in _LISTS if key in pinned}
+    options = checked(_Sections, {"study": without_nulls(section)}).study
+    validate(with_recipe(file.training, path.parent)[1] | pinned)  # so that a slip here is not laid at a variant's door
+    given = file.sections["variants"] | command.sections["variants"] or {"default": {}}
+    if unknown := [wanted for wanted in options.variants if wanted not in given]:
+        raise NovadistError(f"study.variants names {unknown[0]}, and the variants are: {', '.join(given)}.")
+    variants = {key: _variant(key, given[key], file.training, pinned, path.parent) for key in options.variants or given}
+    first_named: dict[str, str] = {}
+    for key, config in variants.items():
+        if (first := first_named.setdefault(config.model_dump_json(), key)) != key:
+            raise NovadistError(
+                f"The variants {first} and {key} have the same settings. If an override makes them so, drop it, "
+                "or leave one of them out with study.variants=[...]."
+            )
+    return Study(variants, options)

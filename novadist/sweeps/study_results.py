@@ -1,0 +1,150 @@
+"""A study's table and report."""
+
+from collections import defaultdict
+from pathlib import PurePath
+from statistics import stdev
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from novadist.evaluation.metrics import headline
+from novadist.reports.markup import page, percent, section, settings, table, tag
+from novadist.reports.run_page import REPORT
+from novadist.reports.scores import HEADLINES, Answers
+from novadist.reports.sensitivity import Point, sensitivity
+from novadist.reports.table_files import Table, table_files, write_text
+from novadist.reports.uncertainty import intervals, paired_p
+from novadist.sweeps.study import Study
+from novadist.sweeps.sweep_results import chart_figures
+from novadist.sweeps.trial import Trial
+from novadist.training.snapshots import read_snapshot
+from novadist.training.summary import scored_sets
+
+
+class Row(NamedTuple):
+    source: str
+    target: str
+    encoder: str
+    variant: str
+
+
+def _row(study: Study, trial: Trial) -> Row:
+    values = trial.values
+    encoder = values["encoder"] or study.variants[values["variant"]].encoder.name
+    return Row(values["source"], values["target"], encoder, values["variant"])
+
+
+def _units(study: Study, trial: Trial) -> tuple[str, np.ndarray]:
+    job = study.job(trial)
+    _, position, clips = next(entry for entry in scored_sets(job) if entry[0] == "target")
+    return Answers(job, position, clips, read_snapshot(job, str(trial.kept))[0]).units()
+
+
+def _figures(own: dict[int, np.ndarray], reference: dict[int, np.ndarray]) -> dict[str, Any]:
+    """Both hold each seed's counts by speaker. The comparison takes the seeds that both have finished."""
+    found: dict[str, Any] = {"seeds": len(own)}
+    if own:
+        pooled = np.sum(list(own.values()), axis=0)
+        spans = intervals(pooled)
+        for name, score in headline(pooled.sum(0)).items():
+            found |= {name: score, f"{name}_low": spans[name][0], f"{name}_high": spans[name][1]}
+    if len(own) > 1:
+        found["ua_seed_deviation"] = stdev(headline(counts.sum(0))["ua"] for counts in own.values())
+    if own is not reference and (seeds := own.keys() & reference.keys()):
+        ours, theirs = (np.sum([side[seed] for seed in seeds], axis=0) for side in (own, reference))
+        if ours.shape == theirs.shape and np.array_equal(ours.sum(2), theirs.sum(2)):  # else other clips were scored
+            found["ua_difference"] = headline(ours.sum(0))["ua"] - headline(theirs.sum(0))["ua"]
+            found["p"] = paired_p(ours, theirs)
+    return found
+
+
+def _cells(found: dict[str, Any]) -> list[str]:
+    scores = [
+        f"{percent(found[name])} ({percent(found[f'{name}_low'])}–{percent(found[f'{name}_high'])})"
+        for name in HEADLINES
+        if name in found
+    ]
+    test = ["–", "–"]
+    if "p" in found:
+        test = [f"{100 * found['ua_difference']:+.1f}".replace("-", "−"), f"{max(found['p'], 0.001):.3f}"]
+    return [str(found["seeds"]), *(scores or ["–"] * len(HEADLINES)), *test]
+
+
+def _short(names: set[str]) -> dict[str, str]:
+    """Paths by their last part, unless two then look alike."""
+    short = {name: PurePath(name).name if PurePath(name).is_absolute() else name for name in names}
+    return short if len(set(short.values())) == len(names) else {name: name for name in names}
+
+
+def study_table(study: Study, trials: list[Trial]) -> Table:
+    counts: dict[Row, dict[int, np.ndarray]] = {_row(study, trial): {} for trial in trials}
+    references, units = {}, set()
+    for trial in trials:
+        row, values = _row(study, trial), trial.values
+        references[row] = _row(study, trial.model_copy(update={"values": values | {"variant": study.reference}}))
+        if trial.state == "finished":
+            unit, counts[row][values["seed"]] = _units(study, trial)
+            units.add(unit)
+    figures = {row: _figures(own, counts[references[row]]) for row, own in counts.items()}
+    names = {field: _short({getattr(row, field) for row in counts}) for field in Row._fields}
+    varying = [field for field in Row._fields if len(names[field]) > 1 or field == "variant"]
+    fixed = "".join(f"{f.capitalize()}: {next(iter(names[f].values()))}. " for f in Row._fields if f not in varying)
+    unit = " or, where they are unknown, ".join(sorted(units, reverse=True))
+    caption = (
+        f"{fixed}Scores are in percent, over the answers of all seeds. In brackets: 95% bootstrap intervals over "
+        f"{unit}. ΔUA and p compare a row with {study.reference} by a two-sided paired permutation test over the "
+        "same units, with no correction for the number of rows. A p below 0.001 is shown as 0.001."
+    )
+    columns = [f"{name}{end}" for name in HEADLINES for end in ("", "_low", "_high")]
+    columns = ["seeds", *columns, "ua_seed_deviation", "ua_difference", "p"]
+    return Table(
+        [*(field.capitalize() for field in varying), "Seeds", *HEADLINES.values(), "ΔUA", "p"],
+        [[names[field][getattr(row, field)] for field in varying] + _cells(found) for row, found in figures.items()],
+        len(varying),
+        caption,
+        [row._asdict() | {column: found.get(column) for column in columns} for row, found in figures.items()],
+    )
+
+
+def _points(study: Study, trials: list[Trial]) -> dict[str, list[Point]]:
+    """A variant that differs from the reference in one number alone is a point on that number's curve."""
+    reference, variants_by_key = study.variants[study.reference].flat(), defaultdict[str, dict[str, Any]](dict)
+    for name, config in study.variants.items():
+        changed = [(key, value) for key, value in config.flat().items() if value != reference[key]]
+        if len(changed) == 1 and type(changed[0][1]) in (int, float) and reference[changed[0][0]] is not None:
+            key, value = changed[0]
+            variants_by_key[key] |= {study.reference: reference[key], name: value}
+
+    def point(trial: Trial, value: Any) -> Point:
+        row = _row(study, trial)
+        series = f"{PurePath(row.source).name} → {PurePath(row.target).name}, {PurePath(row.encoder).name}"
+        return Point(value, chart_figures(trial), series, True, f"{row.variant}, seed {trial.values['seed']}")
+
+    finished = [trial for trial in trials if trial.state == "finished"]
+    return {
+        key: [point(trial, values[trial.values["variant"]]) for trial in finished if trial.values["variant"] in values]
+        for key, values in variants_by_key.items()
+    }
+
+
+def study_page(study: Study, trials: list[Trial], results: Table) -> str:
+    styles = ["marked" if record["variant"] == study.reference else None for record in results.records]
+    failures = [(trial.number, *_row(study, trial), trial.error) for trial in trials if trial.error]
+    header, charts = ["Trial", *map(str.capitalize, Row._fields), "Error"], sensitivity(_points(study, trials))
+    return page(
+        f"Study: {study.folder.name}",
+        tag("p", f"{len(trials) - len(failures)} of {len(trials)} runs finished."),
+        section("Results", results.caption, table(results.header, results.rows, results.left, styles)),
+        section("Failed runs", "The same command tries them again.", table(header, failures, 6)) if failures else "",
+        [section("Sensitivity", "A dot is one seed's run, and a line joins their means."), charts] if charts else "",
+        settings(f"The recipe of {study.reference}", study.probes[0].recipe()),
+    )
+
+
+def conclude_study(study: Study, trials: list[Trial], changed: bool) -> Table:
+    """Write the tables and the report: all if this start has `changed` a trial, and otherwise the missing ones."""
+    results = study_table(study, trials)
+    for name, text in (table_files(results) | {REPORT: study_page(study, trials, results)}).items():
+        if changed or not (study.folder / name).exists():
+            write_text(study.folder / name, text)
+    return results

@@ -59,7 +59,7 @@ def _start_ray(plan: Plan, heads: bool, home: dict[str, str]) -> subprocess.Pope
     client_port, *metric_ports = free_ports(3)
     flags = {
         "node-ip-address": address,
-        "temp-dir": os.environ["RAY_TMPDIR"],
+        "temp-dir": f"{os.environ['RAY_TMPDIR']}/ray",  # Ray opens this folder to all users, so the token lies above it
         # Left to itself, Ray takes the whole machine for its own.
         "num-cpus": os.environ["SLURM_CPUS_ON_NODE"],
         "num-gpus": os.environ.get("SLURM_GPUS_ON_NODE", 0),

@@ -13,7 +13,9 @@ import pytest
 from novadist.runtime.launch import launch
 from novadist.training.config import load_config
 from novadist.training.job import plan_job
+from novadist.training.journal import Journal
 from novadist.training.run_folder import read_metrics
+from novadist.training.stopping import Stopped, StopRequest
 
 PAPER = ("paper", "encoder.freeze=true", "data.max_seconds=0.8")
 ON_RAY = ("cluster.launcher=ray", "cluster.workers=2")
@@ -31,6 +33,25 @@ def trained(recipe, overrides):
 
 def arguments(recipe, overrides):
     return ["--config", *recipe, *overrides]
+
+
+def before_step(monkeypatch, step, action):
+    """Calls `action` once, just before the journal hears of `step`."""
+    record, pending = Journal.record, [action]
+
+    def record_after_action(journal, row, *more):
+        if row["step"] == step and pending:
+            pending.pop()()
+        record(journal, row, *more)
+
+    monkeypatch.setattr(Journal, "record", record_after_action)
+
+
+def stop_after(monkeypatch, step, job):
+    request = StopRequest()
+    before_step(monkeypatch, step, request.set)
+    with pytest.raises(Stopped, match=f"after step {step} of"):
+        launch(job, request)
 
 
 def rows_of(folder):
@@ -57,12 +78,12 @@ def steps_done(folder):
     return 0
 
 
-def wait_until(condition, seconds=240, process=None):
+def wait_until(condition, seconds=400, process=None, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited too long"
         assert process is None or process.poll() is None, f"the process ended early: {process.communicate()}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 

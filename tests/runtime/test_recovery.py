@@ -19,11 +19,10 @@ from novadist.data.prepare import prepare
 from novadist.errors import NovadistError
 from novadist.runtime.launch import launch
 from novadist.training import checkpoints
-from novadist.training.journal import Journal
 from novadist.training.loop import train
 from novadist.training.run_folder import claim
 from novadist.training.stopping import Stopped, StopRequest
-from tests.runtime.runs import PAPER, arguments, assert_identical, job_of, steps_done, trained
+from tests.runtime.runs import PAPER, arguments, assert_identical, before_step, job_of, steps_done, stop_after, trained
 
 RECIPES = {
     "frozen": PAPER,
@@ -36,25 +35,6 @@ EACH_STEP = "run.checkpoint_minutes=0"
 @pytest.fixture(scope="module")
 def undisturbed(small_run, tmp_path_factory):
     return trained(PAPER, small_run(tmp_path_factory.mktemp("undisturbed")))
-
-
-def before_step(monkeypatch, step, action):
-    """Calls `action` once, just before the journal hears of `step`."""
-    record, pending = Journal.record, [action]
-
-    def record_after_action(journal, row, *more):
-        if row["step"] == step and pending:
-            pending.pop()()
-        record(journal, row, *more)
-
-    monkeypatch.setattr(Journal, "record", record_after_action)
-
-
-def stop_after(monkeypatch, step, job):
-    request = StopRequest()
-    before_step(monkeypatch, step, request.set)
-    with pytest.raises(Stopped, match=f"after step {step} of"):
-        launch(job, request)
 
 
 def kept(folder):
@@ -218,6 +198,8 @@ def test_two_runs_cannot_share_a_folder(small_run, tmp_path):
 
 def test_a_worker_that_outlived_its_driver_cannot_spoil_the_new_start(small_run, undisturbed, tmp_path, monkeypatch):
     job = job_of(PAPER, small_run(tmp_path, EACH_STEP))
+    with claim(job):
+        pass  # the driver that is gone
     newer = threading.Thread(target=launch, args=(job,))
     before_step(monkeypatch, 4, lambda: (newer.start(), newer.join()))
     with pytest.raises(NovadistError, match="taken over"):

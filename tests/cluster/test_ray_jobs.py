@@ -1,0 +1,189 @@
+"""`ray job submit` against a running cluster of two nodes, whose workers, driver, nodes and cable fail."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+
+from novadist.runtime.node import Plan, free_ports
+from novadist.training.loop import train
+from novadist.training.run_folder import claim
+from tests.cluster.network import ADDRESSES, run
+from tests.ranks import on_ranks
+from tests.runtime.runs import (
+    ON_RAY,
+    PAPER,
+    arguments,
+    assert_identical,
+    assert_same_losses,
+    job_of,
+    steps_done,
+    wait_until,
+    workers_among,
+)
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+LONG = (*PAPER, *ON_RAY, "train.epochs=12", "run.checkpoint_minutes=0", "cluster.wait_seconds=2")
+
+
+class Cluster:
+    def __init__(self, network):
+        self.network, self.nodes = network, {}
+        self.plan = Plan("n1", ADDRESSES["n1"], *free_ports(2), secrets.token_hex(32))
+        self.url = f"http://127.0.0.1:{self.plan.dashboard_port}"
+        # A user's virtual environment is active on the nodes, so `python` is novadist's.
+        self.variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+    def get(self, path, token):
+        request = urllib.request.Request(self.url + path, headers={"Authorization": f"Bearer {token}"} if token else {})
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+            return json.load(answer)
+
+    def living_nodes(self):
+        try:
+            found = self.get("/api/v0/nodes", self.plan.token)["data"]["result"]["result"]
+        except OSError:
+            return 0
+        return sum(node["state"] == "ALIVE" for node in found)
+
+    def start(self):
+        """Those nodes that do not run yet."""
+        for name in ADDRESSES.keys() - self.nodes.keys():
+            words = [*self.network.on(name), sys.executable, "-m", "novadist.runtime.node"]
+            variables = self.variables | {"SLURMD_NODENAME": name, "SLURM_CPUS_ON_NODE": "1"}
+            self.nodes[name] = subprocess.Popen(words, env=variables, stdin=subprocess.PIPE, text=True)
+            self.nodes[name].stdin.write(self.plan.line())
+            self.nodes[name].stdin.flush()
+        wait_until(lambda: self.living_nodes() == 2, process=self.nodes["n1"], pause=1)
+
+    def end(self, name):
+        """With SIGKILL for all of Ray's processes there."""
+        self.nodes.pop(name).communicate()
+
+    def processes(self, name):
+        return psutil.Process(self.nodes[name].pid).children(recursive=True)
+
+    def submit(self, words, *options, cwd=None):
+        words = ["ray", "job", "submit", *options, "--", "python", "-m", "novadist.train", *words]
+        variables = {"RAY_ADDRESS": self.url, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.plan.token}
+        piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(words, env=self.variables | variables, cwd=cwd, **piped)
+
+
+@pytest.fixture(scope="module")
+def running(network):
+    made = Cluster(network)
+    yield made
+    for name in list(made.nodes):
+        made.end(name)
+
+
+@pytest.fixture
+def cluster(running):
+    running.start()
+    return running
+
+
+def on_zero(ranks, job):
+    from novadist.runtime.zero import ZeroEngine
+
+    train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(small_run, tmp_path_factory):
+    job = job_of(LONG, small_run(tmp_path_factory.mktemp("undisturbed")))
+    with claim(job):
+        on_ranks(2, on_zero, job)
+    return job.folder
+
+
+def outcome(submitted, status):
+    said = submitted.communicate()[0]
+    assert submitted.returncode == status, said
+    return said
+
+
+def test_the_jobs_api_refuses_a_caller_without_the_token(cluster):
+    assert cluster.get("/api/jobs/", cluster.plan.token) is not None
+    for token in (None, "0" * 64):
+        with pytest.raises(urllib.error.HTTPError) as refusal:
+            cluster.get("/api/jobs/", token)
+        assert refusal.value.code in (401, 403)
+
+
+def test_a_job_with_no_config_says_what_to_pass(cluster):
+    said = outcome(cluster.submit([]), 1)
+    assert "NOVADIST_CONFIG" in said
+    assert "data.source=" in said
+    assert "Traceback" not in said
+
+
+def test_a_run_folder_in_the_jobs_copy_is_refused(cluster, small_run, tmp_path):
+    (tmp_path / "notes.txt").write_text("something to upload")
+    submitted = cluster.submit(arguments(LONG, small_run("runs/first")), "--working-dir", ".", cwd=tmp_path)
+    assert "run.dir lies in this job's temporary copy" in outcome(submitted, 1)
+
+
+def test_data_that_one_node_cannot_see_is_caught(cluster, small_run, corpora, tmp_path):
+    run(*cluster.network.on("n2"), "mount", "-t", "tmpfs", "none", corpora)
+    try:
+        said = outcome(cluster.submit(arguments(LONG, small_run(tmp_path))), 1)
+    finally:
+        run(*cluster.network.on("n2"), "umount", corpora)
+    assert f"({ADDRESSES['n2']}) cannot see the dataset {corpora}" in said
+    assert steps_done(tmp_path) == 0
+
+
+def test_the_bare_command_trains_from_the_config_that_the_variable_names(cluster, small_run, undisturbed, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "first.yaml").write_text(job_of(LONG, small_run(tmp_path / "run")).config.as_yaml())
+    options = ["--working-dir", ".", "--runtime-env-json", '{"env_vars": {"NOVADIST_CONFIG": "first.yaml"}}']
+    assert "60/60" in outcome(cluster.submit([], *options, cwd=tmp_path / "project"), 0)
+    assert_identical(tmp_path / "run", undisturbed)
+
+
+def await_steps(folder, steps, submitted):
+    wait_until(lambda: steps_done(folder) >= steps, process=submitted)
+
+
+def test_kill_9_of_a_worker_and_of_the_driver_end_in_the_same_weights(cluster, small_run, undisturbed, tmp_path):
+    words = arguments(LONG, small_run(tmp_path))
+    submitted = cluster.submit(words)
+    await_steps(tmp_path, 3, submitted)
+    workers_among(cluster.processes("n2"))[0].kill()
+    (driver,) = [each for each in cluster.processes("n1") if each.cmdline()[:3] == ["python", "-m", "novadist.train"]]
+    await_steps(tmp_path, 33, submitted)
+    driver.kill()
+    said = outcome(submitted, 1)
+    assert "Starting the workers again" in said
+    wait_until(lambda: not workers_among(cluster.processes("n1") + cluster.processes("n2")), 60, pause=0.5)
+    assert "Continuing from the checkpoint" in outcome(cluster.submit(words), 0)
+    assert_identical(tmp_path, undisturbed)
+
+
+@pytest.mark.parametrize("fault", ["killed", "cut off"])
+def test_a_run_goes_on_without_a_node(cluster, small_run, undisturbed, tmp_path, fault):
+    submitted = cluster.submit(arguments(LONG, small_run(tmp_path)))
+    await_steps(tmp_path, 3, submitted)
+    if fault == "killed":
+        cluster.end("n2")
+    else:
+        cluster.network.set_cable("down")
+    try:
+        said = outcome(submitted, 0)
+    finally:
+        if fault == "cut off":
+            cluster.end("n2")
+            cluster.network.set_cable("up")
+    assert "Going on with 1 of 2 workers" in said
+    assert "Continuing from the checkpoint" in said
+    assert_same_losses(tmp_path, undisturbed)

@@ -48,7 +48,7 @@ def value_scale(values: Sequence[float]) -> Scale:
         spread = {value: f"{value:.2g}" for value in np.geomspace(low, high, 5).tolist()}
         margin = (high / low) ** 0.08
         return Scale(low / margin, high * margin, ticks if len(ticks) <= MOST_LABELS else spread, log=True)
-    margin = 0.08 * (high - low) or 1
+    margin = max(0.08 * (high - low), 1e-6 * abs(high)) or 1
     return Scale(low - margin, high + margin, ticks) if len(ticks) <= MOST_LABELS else linear_scale(distinct)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from types import SimpleNamespace
+from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler
 
@@ -24,6 +25,11 @@ class Scheduler(ASHAScheduler):
         for trial in earlier:
             for rung, score in trial.checks.items():
                 self.goes_on(trial.number, rung, score)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """The newest. Given the oldest, Tune hands it a free process and kills the one that was starting for it,
+        so that trials shorter than a process's start would all run in one."""
+        return next((trial for trial in reversed(tune_controller.get_trials()) if trial.status == "PENDING"), None)
 
     def goes_on(self, number: int, rung: int, score: float) -> bool:
         """The verdict on a trial that Tune is not running."""

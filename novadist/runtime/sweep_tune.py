@@ -1,5 +1,6 @@
 """A sweep's orders as trials of Ray Tune. The sweep's own folder is the only state that outlasts it."""
 
+import logging
 import queue
 import threading
 from typing import Any, NamedTuple
@@ -139,6 +140,7 @@ class _Interruption(tune.Stopper):
 def run_on_tune(dispatcher: Dispatcher, share: Share, stop: threading.Event) -> None:
     """Needs a connection. Returns when all orders are done, or when `stop` has ended the running ones."""
     experiment = dispatcher.experiment
+    logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)  # it misses the files of the loggers turned off
     with scratch("tune") as records, environment(_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(dispatcher.room)}):
         tune.run(
             _Worker,

@@ -1,8 +1,8 @@
 """One order of a sweep, carried out in this process or, for several workers, under Ray Train."""
 
 import gc
-import logging
 import threading
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +13,6 @@ from novadist.runtime.trainer import fit
 from novadist.sweeps.orders import Order, perform
 from novadist.training.job import Job
 from novadist.training.stopping import Stopped, stoppable
-
-log = logging.getLogger(__name__)
 
 
 def carry_out(
@@ -54,9 +52,9 @@ def carry_out(
     except NovadistError as error:
         return {"state": "failed", "error": str(error)}
     except Exception as error:  # whatever goes wrong in one trial, the others go on
-        log.debug("Trial %d failed.", order.number, exc_info=True)
+        traceback.print_exc()  # under Ray, into the sweep's log
         return {"state": "failed", "error": f"{type(error).__name__}: {error}"}
     finally:
-        if order.config.encoder.freeze is False or order.task != "train":
+        if not order.config.encoder.freeze or order.task != "train":
             gc.collect()  # the next order needs the memory of this one's encoder
         torch.cuda.empty_cache()

@@ -94,9 +94,9 @@ class Dispatcher:
         free = self.room - sum(order.workers for order in running)
         if self.error or not free or len(running) == self.experiment.parallel:
             return None
-        # Only a further part of the same features may join an encoder that is being readied.
-        joins = bool(self._waiting) and self._waiting[0].task == "ready" and self._waiting[0].number > 0
-        if any(order.task == "ready" for order in running) and not joins:
+        # While encoders are readied, only other parts may start: two targets share the source's features.
+        parts = {order.number for order in running if order.task == "ready"}
+        if parts and not (self._waiting and self._waiting[0].task == "ready" and self._waiting[0].number not in parts):
             return None
         self._refill()
         if not self._waiting or self._waiting[0].workers > free:
@@ -133,7 +133,7 @@ class Dispatcher:
             self.drop_checkpoints(self._with_checkpoints)
 
     def drop_checkpoints(self, numbers: set[int]) -> None:
-        """Those of fine-tuned trials are gigabytes, and only the leader's can be needed. It alone stays in `numbers`."""
+        """They can be gigabytes, and only the leader's can still be needed. It alone stays in `numbers`."""
         leader = self.experiment.chosen(self.trials)
         for number in numbers - ({leader.number} if leader else set()):
             remove(run_folder(self.experiment.folder, number) / "checkpoints")

@@ -1,0 +1,103 @@
+"""Sweeps under a real Ray Tune, started as users start them."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import contextmanager
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from novadist.sweeps.ledger import read_trials
+from novadist.sweeps.trial import run_folder
+from novadist.training.run_folder import read_metrics
+from tests.runtime.runs import marked_processes, steps_done, wait_until
+from tests.sweeps.test_sweep import stamps
+
+pytestmark = pytest.mark.timeout(1200)
+
+
+@contextmanager
+def tuning(words):
+    """Yields the process, and a function that lists all that it has started."""
+    mark, piped = uuid.uuid4().hex, {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    command = [sys.executable, "-m", "novadist.tune", *words, "cluster.launcher=ray"]
+    with subprocess.Popen(command, env=os.environ | {"SWEEP_MARK": mark}, **piped) as process:
+        try:
+            yield process, lambda: marked_processes("SWEEP_MARK", mark)
+        finally:
+            process.kill()
+    wait_until(lambda: not marked_processes("SWEEP_MARK", mark), 90)
+
+
+def finish(words):
+    with tuning(words) as (process, _):
+        output = process.communicate()[0]
+    assert process.returncode == 0, output
+    return output
+
+
+def test_trials_under_tune_are_those_of_one_process(swept, sweep_words, tmp_path):
+    output = finish(sweep_words(tmp_path, "sweep.rungs=0", "cluster.cores=1"))
+    assert [(t.values, t.score) for t in read_trials(tmp_path)] == [(t.values, t.score) for t in read_trials(swept)]
+    assert (tmp_path / "model/weights.safetensors").read_bytes() == (swept / "model/weights.safetensors").read_bytes()
+    assert "Traceback" not in output and "Tune" not in output
+
+
+@pytest.mark.slow
+def test_a_sweep_outlives_a_signal_a_kill_and_a_lost_worker(sweep_words, tmp_path):
+    words = sweep_words(tmp_path, "sweep.rungs=0", "train.epochs=40", "cluster.cores=1")
+
+    def under_way():
+        return [t.number for t in read_trials(tmp_path) if 0 < steps_done(run_folder(tmp_path, t.number)) < 100]
+
+    with tuning(words) as (process, _):
+        wait_until(lambda: len(under_way()) > 1 or (under_way() and len(os.sched_getaffinity(0)) < 2), 600, process)
+        process.send_signal(signal.SIGTERM)
+        assert "Run the same command again" in process.communicate()[0]
+    assert process.returncode == 128 + signal.SIGTERM
+    assert {trial.state for trial in read_trials(tmp_path)} <= {"started", "finished"}
+
+    with tuning(words) as (process, _):
+        wait_until(lambda: sum(trial.is_over for trial in read_trials(tmp_path)) >= 2, 600, process)
+    done = [run_folder(tmp_path, trial.number) / "tensorboard" for trial in read_trials(tmp_path) if trial.is_over]
+    before = [stamps(folder) for folder in done]
+
+    with tuning(words) as (process, started):
+        wait_until(lambda: len(read_trials(tmp_path)) == 6 and 5 in under_way(), 600, process)
+        workers = [each for each in started() if each.cmdline()[0].startswith("ray::_Worker")]
+        assert workers
+        for worker in workers:
+            worker.kill()
+        output = process.communicate()[0]
+    assert process.returncode == 0, output
+    assert [stamps(folder) for folder in done] == before
+    for trial in read_trials(tmp_path):
+        assert [row["step"] for row in read_metrics(run_folder(tmp_path, trial.number))] == list(range(1, 161))
+
+
+@pytest.mark.slow
+def test_the_papers_four_architectures_on_two_workers_with_a_trial_stopped_early(small_run, tiny_encoder, tmp_path):
+    # voc2vec has wav2vec2's architecture, and may come as pytorch_model.bin alone.
+    voc2vec = shutil.copytree(tiny_encoder("wav2vec2"), tmp_path / "voc2vec")
+    torch.save(load_file(voc2vec / "model.safetensors"), voc2vec / "pytorch_model.bin")
+    (voc2vec / "model.safetensors").unlink()
+    encoders = [voc2vec, *map(tiny_encoder, ("wavlm", "wav2vec2", "mms"))]
+    (tmp_path / "space.yaml").write_text(f"extends: paper\nspace:\n  encoder.name: {list(map(str, encoders))}\n")
+    folder, more = tmp_path / "sweep", ["train.epochs=12", "data.max_seconds=0.5", "sweep.rungs=1", "sweep.reduction=8"]
+    settings = [word for word in small_run(folder, "cluster.workers=2", *more) if not word.startswith("encoder.name")]
+    finish(["--config", str(tmp_path / "space.yaml"), *settings, "sweep.parallel=1"])
+
+    trials = read_trials(folder)
+    assert sorted(trial.values["encoder.name"] for trial in trials) == sorted(map(str, encoders))
+    assert {trial.state for trial in trials} == {"finished", "stopped"}
+    for trial in trials:
+        steps = steps_done(run_folder(folder, trial.number))
+        assert steps == 48 if trial.state == "finished" else 6 <= steps < 48
+    # On two cores, the model's workers could start only because the stopped trials had freed theirs.
+    assert (folder / "model" / "weights.safetensors").exists()
+    assert "world_size=2" in (folder / "logs" / "sweep.log").read_text()

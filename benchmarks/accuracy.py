@@ -95,6 +95,7 @@ TABLES = {
         "default": Variant(),
         "no transport": Variant(("adapt.strictness=0",)),
         "no votes": Variant(("adapt.vote_weight=0",)),
+        "no arousal hint": Variant(("adapt.arousal_weight=0",)),
         "no codebook": Variant(("model.fusion=continuous",)),
         "no ball": Variant(("model.geometry=euclidean",)),
     },

@@ -69,7 +69,7 @@ def _succeeded(results: Iterable["Prediction | Failure"]) -> Iterator["Predictio
 
 
 class Model:
-    """A trained recogniser. `audio` is a path, an array (samples,) or (samples, channels), or a list of them."""
+    """A trained recogniser. `audio` is a path, an array of one or more channels, or a list of them."""
 
     def __init__(self, model: PathLike, device: str | None = None) -> None:
         from novadist.inference.recogniser import Recogniser

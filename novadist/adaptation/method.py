@@ -47,6 +47,9 @@ class Surveyor(Protocol):
     def target(self, numbers: np.ndarray) -> Seen:
         """These target clips, in this order, on every rank."""
 
+    def efforts(self, numbers: np.ndarray) -> Tensor:
+        """The vocal effort of these target clips, measured on their audio, on every rank."""
+
 
 class TargetFacts(NamedTuple):
     """For each target clip."""

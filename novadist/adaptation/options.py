@@ -25,6 +25,8 @@ class AdaptOptions(Options):
     """Take prototypes and costs in the tangent space, as if it were flat."""
     vote_weight: float = Field(12.0, ge=0)
     """How much the other target clips' votes count beside the distance to the prototypes."""
+    arousal_weight: float = Field(1.0, ge=0)
+    """How much a raised voice counts for aroused classes in voting. Set 0 for a target that is not speech."""
     transport_weight: float = Field(0.0, ge=0)
     """λ_OPT, the weight of the transport cost."""
     label_weight: float = Field(1.0, ge=0)

@@ -1,5 +1,7 @@
 """Soft labels for target clips, from their prototype costs and from what the other target clips vote."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,6 +17,7 @@ RIDGE = 2.0
 NEIGHBOURS = 8
 ROUNDS = 20
 ANCHOR = 2.0
+LASTING_HINT = 0.3
 # Scores are divided by ε times this, so they stay as they are at the paper's ε of 0.05.
 COST_SCALE = 20.0
 
@@ -70,21 +73,35 @@ def _corrected(scores: Tensor, features: Tensor, known: Tensor, answers: Tensor)
     return _standard(guess + kernel @ torch.linalg.solve(kernel[known] + ridge, mistakes))
 
 
-def voted_labels(
-    cost: Tensor, features: Tensor, given: Tensor, shares: Tensor | None, options: AdaptOptions
-) -> tuple[Tensor, float]:
+class Voters(NamedTuple):
+    cost: Tensor
+    """(clips, classes): squared distances to the prototypes."""
+    features: Tensor
+    """(clips, width)"""
+    given: Tensor
+    """(clips,): a label or -1."""
+    effort: Tensor
+    """(clips,): vocal effort, on any scale."""
+
+
+def voted_labels(voters: Voters, arousal: Tensor, shares: Tensor | None, options: AdaptOptions) -> tuple[Tensor, float]:
     """Probabilities (clips, classes), and the last plan's marginal error.
 
-    `given` has a label or -1 for each clip. Without `shares`, each round estimates them from the one before.
+    `arousal` has each class's level. Without `shares`, each round estimates them from the one before.
     """
-    classes, known, features = cost.shape[1], given >= 0, features.double()
-    answers = one_hot(given[known], classes).double()
-    anchor = _corrected(_standard(-cost), features, known, answers) if len(answers) else ANCHOR * _standard(-cost)
-    votes, labels = vote_matrix(features), anchor.softmax(1)
-    for _ in range(ROUNDS):
+    classes, known, features = len(arousal), voters.given >= 0, voters.features.double()
+    answers, nearness = one_hot(voters.given[known], classes).double(), _standard(-voters.cost)
+    effort = (voters.effort - voters.effort.mean()) / voters.effort.std(correction=0).clamp_min(1e-6)
+    anchor, hint = ANCHOR * nearness, ANCHOR * options.arousal_weight * effort.outer(arousal.to(effort))
+    if len(answers):  # labels say which cluster is which better than vocal effort can
+        anchor, hint = _corrected(nearness, features, known, answers), 0 * hint
+    votes, labels = vote_matrix(features), (anchor + hint).softmax(1)
+    for number in range(ROUNDS):
         labels[known] = answers
         found = floored(labels.mean(0))
-        scores = anchor + options.vote_weight * votes @ (labels - labels.mean(0)) / (classes * found).sqrt()
+        # The hint decides which cluster takes which name. It is too rough to place single clips, so it fades.
+        scores = anchor + hint * max(LASTING_HINT, 1 - 2 * number / ROUNDS)
+        scores += options.vote_weight * votes @ (labels - labels.mean(0)) / (classes * found).sqrt()
         # Centred on the mean of the classes' means, which a skewed target does not drag along as it does the mean.
         scores = scores - ((labels / found).T @ scores / len(labels)).mean(0)
         expected = found if shares is None else shares

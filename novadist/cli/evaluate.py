@@ -4,12 +4,13 @@ import argparse
 import json
 from typing import Any
 
+from novadist.cli.arguments import add_model
 from novadist.cli.tables import SCORE_HEADER, overlap_warning, score_cells, table
 from novadist.storage.places import as_place
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=as_place, metavar="MODEL", help="the model folder of a run")
+    add_model(parser)
     parser.add_argument("data", type=as_place, metavar="DATA", help="a labelled dataset from `novadist prepare`")
     parser.add_argument("--split", choices=["all", "train", "heldout"], default="all", help="the speakers to score")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = importlib.import_module(f"novadist.cli.{chosen.command}")
     command_parser = argparse.ArgumentParser(prog=f"novadist {chosen.command}", description=COMMANDS[chosen.command])
     command.add_arguments(command_parser)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     try:
         return int(command.run(command_parser.parse_intermixed_args(chosen.arguments)))
     except BrokenPipeError:

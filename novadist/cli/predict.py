@@ -3,11 +3,10 @@
 import argparse
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
+from novadist.cli.arguments import add_model, add_output, new_file, opened_output
 from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
-from novadist.files import atomic
 from novadist.storage.places import as_place
 
 FORMATS = ("table", "csv", "jsonl", "parquet")
@@ -19,12 +18,14 @@ EXTRAS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=as_place, metavar="MODEL", help="the model folder of a run")
+    add_model(parser)
     parser.add_argument(
         "audio", type=as_place, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets"
     )
     parser.add_argument("--format", choices=FORMATS, help="default: by the ending of --output, else table")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a new file to write, instead of printing")
+    add_output(parser)
+    parser.add_argument("--timeline", action="store_true", help="a row for each window and silence, with start and end")
+    parser.add_argument("--window", type=float, metavar="SECONDS", help="the longest window of a timeline (default: 4)")
     parser.add_argument(
         "--like", metavar="NAME", help="the training dataset that the audio resembles (default: the target)"
     )
@@ -36,8 +37,6 @@ def _format(arguments: argparse.Namespace) -> str:
     output = arguments.output
     ending = output.suffix.lower()[1:] if output else ""
     chosen = arguments.format or (ending if ending in FORMATS else "table")
-    if output and output.exists():
-        raise NovadistError(f"{output} exists already. Name another file, or delete it.")
     if chosen == "parquet" and not output:
         raise NovadistError("Parquet cannot be printed. Add --output FILE.")
     if chosen == "table" and (arguments.embedding or arguments.tokens):
@@ -52,28 +51,29 @@ def run(arguments: argparse.Namespace) -> int:
     from novadist.inference.prediction import Failure, Prediction, predict
     from novadist.inference.recogniser import Recogniser
     from novadist.inference.recordings import recordings_in
+    from novadist.inference.timeline import timeline
 
     model = Recogniser(arguments.model)
     domain = model.domain(arguments.like)
     recordings = [recording for path in arguments.audio for recording in recordings_in(path)]
-    times = ["start", "end"] if any(recording.span for recording in recordings) else []
+    timed = arguments.timeline or arguments.window is not None
+    results = timeline(model, recordings, domain, arguments.window) if timed else predict(model, recordings, domain)
+    times = ["start", "end"] if timed or any(recording.span for recording in recordings) else []
     fields = ["path", *times, "label", "probabilities", *(name for name in EXTRAS if getattr(arguments, name))]
     failures = []
 
     def predictions() -> Iterator[Prediction]:
-        for result in predict(model, recordings, domain):
+        for result in results:
             if isinstance(result, Failure):
                 failures.append(result)
                 print(printable(f"error: {result.path}: {result.reason}"), file=sys.stderr)
             else:
                 yield result
 
-    if not arguments.output:
-        TEXT_WRITERS[chosen](sys.stdout, predictions(), fields, model.classes)
-    elif chosen == "parquet":
-        with atomic(arguments.output) as draft:
+    if chosen == "parquet":
+        with new_file(arguments.output) as draft:
             write_parquet(draft, predictions(), fields, model.classes)
     else:
-        with atomic(arguments.output) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        with opened_output(arguments.output) as file:
             TEXT_WRITERS[chosen](file, predictions(), fields, model.classes)
     return 1 if failures else 0

@@ -2,14 +2,14 @@
 
 import argparse
 import sys
-from pathlib import Path
 
 from novadist.cli.arguments import add_model, add_output, opened_output
+from novadist.storage.places import as_place
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("data", type=Path, metavar="DATA", help="the target dataset")
+    parser.add_argument("data", type=as_place, metavar="DATA", help="the target dataset")
     parser.add_argument("-n", type=int, default=25, help="how many clips (default: 25)")
     add_output(parser)
 

@@ -42,6 +42,10 @@ def load_clip(path: Path) -> np.ndarray:
 
 def condition(samples: np.ndarray, rate: int) -> np.ndarray:
     """What `load_clip` gives for a file of these samples, of shape (n,) or (n, channels). Integers are PCM."""
+    return _whole(array_blocks(samples, rate))
+
+
+def array_blocks(samples: np.ndarray, rate: int) -> Iterator[Block]:
     samples = np.asarray(samples)
     is_pcm = samples.dtype.name in ("uint8", "int8", "int16", "int32")
     if samples.ndim not in (1, 2) or not (is_pcm or samples.dtype.kind == "f"):
@@ -49,7 +53,7 @@ def condition(samples: np.ndarray, rate: int) -> np.ndarray:
         raise AudioError(f"not an array of audio ({samples.dtype} of shape {samples.shape}; expected {expected})")
     frames = samples[:, None] if samples.ndim == 1 else samples
     size = block_frames(rate, frames.shape[1])
-    return _whole(Block(as_float(frames[first : first + size]), rate) for first in range(0, len(frames), size))
+    return (Block(as_float(frames[first : first + size]), rate) for first in range(0, len(frames), size))
 
 
 def read_segments(
@@ -68,18 +72,27 @@ def _whole(blocks: Iterable[Block]) -> np.ndarray:
 
 
 def _segments(blocks: Iterable[Block], start: float, longest: float) -> Iterator[Segment]:
-    position, heard = 0, False
+    heard = False
+    for segment in segments_and_end(blocks, start, longest):
+        if len(segment.audio):
+            heard = True
+            yield segment
+    if not heard:
+        raise SilentAudio("silent")
+
+
+def segments_and_end(blocks: Iterable[Block], start: float, longest: float) -> Iterator[Segment]:
+    """The segments, then an empty one where the audio ends."""
+    position = 0
     for piece in _cut_at_pauses(_resampled(blocks), longest * SAMPLE_RATE):
         if len(piece) < MIN_SAMPLES:
             length = f"{1000 * len(piece) // SAMPLE_RATE} ms; the least is {1000 * MIN_SAMPLES // SAMPLE_RATE} ms"
             raise AudioError(f"too short ({length})" if len(piece) else "a header with no audio")
         if span := _sounding_span(piece):
-            heard = True
             first, last = (start + (position + edge) / SAMPLE_RATE for edge in span)
             yield Segment(first, last, _rounded(piece[slice(*span)]))
         position += len(piece)
-    if not heard:
-        raise SilentAudio("silent")
+    yield Segment(start + position / SAMPLE_RATE, start + position / SAMPLE_RATE, np.empty(0, np.float32))
 
 
 def _resampled(blocks: Iterable[Block]) -> Iterator[np.ndarray]:

@@ -2,6 +2,9 @@
 
 from typing import Any, Literal
 
+from pydantic import field_validator
+
+from novadist.encoders.families import FAMILIES
 from novadist.options import Options
 
 
@@ -23,6 +26,13 @@ class EncoderSpec(Options):
     combine: Literal["mean", "concatenate"]
     pool_frames: int
     level: bool
+
+    @field_validator("family")
+    @classmethod
+    def _known(cls, family: str) -> str:
+        if family not in FAMILIES:
+            raise ValueError(f"this novadist runs {', '.join(FAMILIES)}")
+        return family
 
     def with_dropout(self, rate: float | None) -> "EncoderSpec":
         rates = {key: rate for key in self.config if key.endswith("dropout") and rate is not None}

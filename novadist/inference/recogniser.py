@@ -1,5 +1,6 @@
 """A trained model, ready to name emotions."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -37,24 +38,26 @@ class Heard(NamedTuple):
 
 
 class Recogniser(nn.Module):
-    def __init__(self, path: Place, device: str | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | Place, device: str | None = None) -> None:
         super().__init__()
         folder = model_folder(path)
         place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.description = description = read_model_description(folder)
         self.classes, self.windows = description.classes, Windows(description.max_seconds)
         precision = native_precision(place) if description.precision == "bf16" else torch.float32
-        self.encoder = Encoder(description.encoder, precision)
-        self.head = Head(
-            description.head, description.encoder.output_width, len(self.classes), len(description.domains)
-        )
         weights = read_model_weights(folder)
         try:
+            self.encoder = Encoder(description.encoder, precision)
+            self.head = Head(
+                description.head, description.encoder.output_width, len(self.classes), len(description.domains)
+            )
             self.source_audio, self.given_audio = (weights.pop(name).numpy() for name in (SOURCE_AUDIO, GIVEN_AUDIO))
             self.load_state_dict(weights, assign=True)
-        except (RuntimeError, KeyError) as error:
+        except (RuntimeError, LookupError, TypeError, ValueError) as error:
             detail = str(error).splitlines()[-1].strip()[:200]
-            raise NovadistError(f"The weights in {folder} do not match its model.json: {detail}") from error
+            raise NovadistError(
+                f"{folder} is damaged: its weights and its model.json do not match. {detail}"
+            ) from error
         self.to(place).eval()
 
     def domain(self, name: str | None = None, fingerprint: str | None = None) -> int:

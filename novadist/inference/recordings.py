@@ -1,17 +1,21 @@
-"""What `predict` can be pointed at: files, folders, manifests and prepared datasets."""
+"""What `predict` can be pointed at: files, folders, manifests, prepared datasets and arrays."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from novadist.corpora.files import find_audio
 from novadist.corpora.records import Record
 from novadist.corpora.source import list_source
-from novadist.data.audio import AudioError, Segment, read_segments
+from novadist.data.audio import AudioError, Segment, array_blocks, segments_and_end
 from novadist.data.dataset import Dataset
+from novadist.data.decoding import decode
 from novadist.errors import NovadistError
-from novadist.storage.places import Place
+from novadist.storage.places import Place, as_place
 
 LISTING_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".tar", ".xlsx")
 
@@ -29,7 +33,7 @@ def _from_record(record: Record, longest: float) -> Iterator[Segment]:
     if record.problem:
         raise AudioError(record.problem)
     source = record.extract(record.file) if record.extract else Path(record.file)
-    return read_segments(source, record.start, record.end, longest)
+    return segments_and_end(decode(source, record.start, record.end), record.start, longest)
 
 
 def _from_dataset(dataset: Dataset, row: int, longest: float) -> Iterator[Segment]:
@@ -60,3 +64,21 @@ def recordings_in(path: Place) -> list[Recording]:
         return _listed(path)
     except (NovadistError, OSError) as error:
         return [Recording(str(path), partial(_from_record, Record(str(path), "", problem=str(error))))]
+
+
+def _from_array(samples: np.ndarray, rate: int, longest: float) -> Iterator[Segment]:
+    return segments_and_end(array_blocks(samples, rate), 0.0, longest)
+
+
+def recordings_of(audio: Any, rate: int | None) -> Iterator[Recording]:
+    """The recordings in a path, an array or a tensor, or in a list of them."""
+    for number, item in enumerate(audio if isinstance(audio, list | tuple | Iterator) else [audio]):
+        if isinstance(item, str | os.PathLike | Dataset):
+            yield from recordings_in(item.path if isinstance(item, Dataset) else as_place(item))
+        elif rate is None:
+            raise NovadistError("An array of audio needs its sample rate, such as rate=16000.")
+        else:
+            samples = np.asarray(item.detach().cpu() if hasattr(item, "detach") else item)
+            # torchaudio and librosa put the channels first.
+            samples = samples.T if samples.ndim == 2 and samples.shape[0] < samples.shape[1] else samples
+            yield Recording(f"array {number}", partial(_from_array, samples, int(rate)))

@@ -1,5 +1,7 @@
 """The `model/` folder: JSON and safetensors, so that opening one runs no code."""
 
+import os
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +15,7 @@ from novadist.errors import NovadistError
 from novadist.files import read_description, write_description
 from novadist.model.options import ModelOptions
 from novadist.options import Options
-from novadist.storage.places import Place, on_disk
+from novadist.storage.places import Place, as_place, on_disk
 
 VERSION = 1
 WEIGHTS = "weights.safetensors"
@@ -51,8 +53,23 @@ def save_model(folder: Path, description: Description, weights: dict[str, Tensor
     (folder / WEIGHTS).chmod((folder / "model.json").stat().st_mode)
 
 
-def model_folder(path: Place) -> Place:
-    """A run's folder stands for its model."""
+def _from_hub(hub_id: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(str(snapshot_download(hub_id, allow_patterns=["model.json", WEIGHTS])))
+    except Exception as error:  # the Hub's client raises its own, the HTTP library's and the system's errors
+        raise NovadistError(
+            f"The model folder {hub_id} does not exist, and huggingface.co gave no model of that name "
+            f"({type(error).__name__})."
+        ) from error
+
+
+def model_folder(model: str | os.PathLike[str] | Place) -> Place:
+    """A run's folder stands for its model, and OWNER/NAME for one on the Hub unless OWNER is a folder here."""
+    if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model) and not Path(model).parent.exists():
+        return _from_hub(model)
+    path = as_place(model)
     return path / "model" if (path / "run.json").exists() else path
 
 

@@ -20,11 +20,12 @@ from novadist.training.export import export_model
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job
 from novadist.training.journal import Journal
+from novadist.training.judging import label_free_score
 from novadist.training.learner import Learner, schedule
 from novadist.training.objective import check_finite, objective
 from novadist.training.options import TrainOptions
 from novadist.training.restarts import Restarts
-from novadist.training.snapshots import label_free_score, read_snapshot, snapshot_file, take_snapshot, write_snapshot
+from novadist.training.snapshots import read_snapshot, snapshot_file, take_snapshot, write_snapshot
 from novadist.training.step import find_gradients, seed_torch
 from novadist.training.summary import summarise
 from novadist.training.survey import Survey

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from novadist.evaluation.label_free import judge
 from novadist.training.job import Job
+from novadist.training.judging import label_free_score
 from novadist.training.survey import Survey
 
 STAGES = ("unadapted", "trained")
@@ -33,12 +33,6 @@ def take_snapshot(survey: Survey) -> Snapshot:
     return Snapshot(
         torch.from_numpy(clips.dataset), torch.from_numpy(clips.row), seen.logits.cpu(), seen.pooled.cpu(), score
     )
-
-
-def label_free_score(survey: Survey) -> float:
-    """How well the network now does on the target, as far as that shows without labels. The same on all ranks."""
-    job = survey.inputs.job
-    return judge(survey, job.target_facts, job.config.seed)
 
 
 def snapshot_file(stage: str) -> str:

@@ -4,13 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from novadist.adaptation.arousal import vocal_effort
 from novadist.adaptation.method import Seen
 from novadist.data.clips import Clips
 from novadist.encoders.packing import clip_means
+from novadist.model.head import Given
 from novadist.training.batches import pass_shares
 from novadist.training.engine import Engine
 from novadist.training.inputs import Inputs
+
+
+def _halved(given: Given, half: int | None) -> Given:
+    if half is None:
+        return given
+    sizes = [max(1, length // 2) for length in given.lengths]
+    clips = zip(given.frames.split(list(given.lengths)), sizes, strict=True)
+    return given._replace(frames=torch.cat([c[-size:] if half else c[:size] for c, size in clips]), lengths=sizes)
 
 
 @dataclass(frozen=True)
@@ -19,8 +30,8 @@ class Survey:
     engine: Engine
 
     @torch.no_grad()
-    def share(self, clips: Clips, features: bool = False) -> Seen:
-        """This rank's share of `clips`. A long clip has the mean of its windows."""
+    def share(self, clips: Clips, features: bool = False, half: int | None = None) -> Seen:
+        """This rank's share of `clips`, or of their first (0) or second (1) half. Windows are averaged."""
         inputs, ranks, options = self.inputs, self.inputs.ranks, self.inputs.job.config.train
         batch_size = max(8, 2 * options.batch_size // (ranks.size * options.accumulate))
         shares = pass_shares(len(clips), batch_size, ranks.rank, ranks.size)
@@ -30,7 +41,7 @@ class Survey:
         rows = []
         self.engine.learner.eval()
         for share, batch, given in zip(shares, batches, inputs.stream(windows), strict=True):
-            reading, counts = self.engine.forward(given), inputs.windows.counts(batch.samples).tolist()
+            reading, counts = self.engine.forward(_halved(given, half)), inputs.windows.counts(batch.samples).tolist()
             wanted = (reading.logits, reading.pooled, reading.features[:, : None if features else 0])
             rows.append([clip_means(values, counts)[: len(share)] for values in wanted])
         logits, pooled, means = map(torch.cat, zip(*rows, strict=True))
@@ -38,9 +49,9 @@ class Survey:
         labels, places = (torch.from_numpy(v).to(ranks.device).long() for v in (clips.label[numbers], numbers))
         return Seen(logits, pooled, means, logits[:, :0], labels, places, len(clips))
 
-    def whole(self, clips: Clips, features: bool = False) -> Seen:
+    def whole(self, clips: Clips, features: bool = False, half: int | None = None) -> Seen:
         """All of `clips`, in order, on every rank."""
-        mine, gather = self.share(clips, features), self.inputs.ranks.gather
+        mine, gather = self.share(clips, features, half), self.inputs.ranks.gather
         order = gather(mine.numbers)[0].argsort()
         return Seen._make([*(gather(values)[0][order] for values in mine[:-1]), mine.total])
 
@@ -49,3 +60,11 @@ class Survey:
 
     def target(self, numbers: np.ndarray) -> Seen:
         return self.whole(self.inputs.job.target[numbers], features=True)
+
+    def efforts(self, numbers: np.ndarray) -> Tensor:
+        job, ranks = self.inputs.job, self.inputs.ranks
+        efforts = torch.zeros(len(numbers), dtype=torch.float64)
+        for place in range(ranks.rank, len(numbers), ranks.size):
+            dataset, row = job.target.dataset[numbers[place]], job.target.row[numbers[place]]
+            efforts[place] = vocal_effort(job.datasets[dataset].read(row))
+        return ranks.sum(efforts).to(ranks.device)

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from novadist.adaptation.arousal import arousal_levels
 from novadist.adaptation.method import Method, Seen, Setting, Surveyor, Terms
 from novadist.adaptation.prototypes import Prototypes
 from novadist.adaptation.shares import stated_shares
-from novadist.adaptation.votes import GROUP, centre_speakers, voted_labels, voting_groups
+from novadist.adaptation.votes import GROUP, Voters, centre_speakers, voted_labels, voting_groups
 
 # A class that transport all but emptied must not get a huge weight: this much is added to its relative share.
 WEIGHT_FLOOR = 0.05
@@ -37,11 +38,14 @@ class Adaptation(Method):
     def _label(self, group: np.ndarray, surveyor: Surveyor) -> None:
         setting, facts = self.setting, self.setting.target
         labelled = np.flatnonzero((facts.given_label >= 0) & (facts.corpus == facts.corpus[group[0]]))
-        voters = np.concatenate([group, np.setdiff1d(labelled, group)[:GROUP]])
-        seen, speaker = surveyor.target(voters), facts.speaker[voters]
-        features, cost = centre_speakers(seen.features, speaker), self.prototypes(centre_speakers(seen.pooled, speaker))
+        numbers = np.concatenate([group, np.setdiff1d(labelled, group)[:GROUP]])
+        seen, efforts = surveyor.target(numbers), surveyor.efforts(numbers)[:, None]
+        pooled, features, efforts = (
+            centre_speakers(v, facts.speaker[numbers]) for v in (seen.pooled, seen.features, efforts - efforts.mean())
+        )
+        voters = Voters(self.prototypes(pooled), features, seen.labels, efforts[:, 0])
         shares = stated_shares(setting.options, setting.classes, setting.source_prior)
-        labels, error = voted_labels(cost, features, seen.labels, shares, setting.options)
+        labels, error = voted_labels(voters, arousal_levels(setting.classes), shares, setting.options)
         self.marginal_error.add_(error * len(group) / len(self.labels))
         # Classes count alike, as they do in UA.
         weighted = labels / (labels.shape[1] * labels.mean(0) + WEIGHT_FLOOR)

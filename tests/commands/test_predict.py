@@ -1,0 +1,165 @@
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+from itertools import groupby, pairwise
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+import torch
+from safetensors.torch import load_file, save_file
+
+import novadist
+from novadist.cli.main import main
+
+CLASSES = ["anger", "disgust", "fear", "happy", "sadness"]
+
+
+@pytest.fixture(scope="module")
+def folder(small_run, tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    assert main(["train", *small_run(run, "data.max_seconds=1.5")]) == 0
+    return shutil.move(run / "model", tmp_path_factory.mktemp("elsewhere") / "model")
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return novadist.load(folder)
+
+
+@pytest.fixture(scope="module")
+def files(corpora):
+    return sorted((corpora / "raw/speech").glob("*.wav"))
+
+
+def chances(predictions):
+    return np.array([list(found.probabilities.values()) for found in predictions])
+
+
+def run(capsys, *arguments, code=0):
+    assert main([str(argument) for argument in arguments]) == code
+    return capsys.readouterr()
+
+
+def test_every_kind_of_input_gives_the_same_probabilities(model, files, corpora):
+    expected = chances(model.predict(files))
+    assert expected.shape == (25, 5)
+    assert np.allclose(expected.sum(1), 1)
+    arrays = [soundfile.read(file)[0] for file in files]
+    alone = [model.predict(file)[0] for file in files]
+    others = [model.predict(corpora / name) for name in ("raw/speech", "raw/speech/manifest.csv", "speech")]
+    stereo = [torch.from_numpy(np.stack([array, array])) for array in arrays]
+    for found in (alone, *others, model.predict(arrays, rate=16_000), model.predict(stereo, rate=16_000)):
+        assert np.allclose(chances(found), expected, atol=1e-4)
+
+
+def test_every_format_holds_the_same_rows(folder, model, files, tmp_path, capsys):
+    expected, command = model.predict(files[:3]), ["predict", folder, *files[:3]]
+    extras = ["--embedding", "--intensity", "--tokens"]
+    lines = [json.loads(line) for line in run(capsys, *command, "--format", "jsonl", *extras).out.splitlines()]
+    sheet = list(csv.DictReader(io.StringIO(run(capsys, *command, "--format", "csv").out)))
+    run(capsys, *command, "-o", tmp_path / "out.parquet")
+    table, text = pq.read_table(tmp_path / "out.parquet").to_pylist(), run(capsys, *command).out.splitlines()[1:]
+    for found, line, row, stored, shown in zip(expected, lines, sheet, table, text, strict=True):
+        assert found.path == line["path"] == row["path"] == stored["path"] == shown.split()[-1]
+        assert found.label == line["label"] == row["label"] == stored["label"] == shown.split()[0]
+        assert found.probabilities == line["probabilities"] == stored["probabilities"]
+        assert found.probabilities == {name: float(row[name]) for name in CLASSES}
+        assert line["intensity"] == pytest.approx(2 * np.arctanh(np.linalg.norm(line["embedding"])))
+        assert line["tokens"]
+        assert set(line["tokens"]) <= set(range(11))
+    assert "exists already" in run(capsys, *command, "-o", tmp_path / "out.parquet", code=1).err
+
+
+def test_a_bad_file_is_reported_and_the_rest_go_on(folder, files, tmp_path, capsys):
+    (tmp_path / "text.wav").write_text("not audio")
+    soundfile.write(tmp_path / "quiet.wav", np.zeros(16_000), 16_000)
+    paths = [tmp_path / "text.wav", files[0], tmp_path / "missing.wav", tmp_path / "quiet.wav", files[1]]
+    printed = run(capsys, "predict", folder, *paths, "--format", "jsonl", code=1)
+    rows = [json.loads(line) for line in printed.out.splitlines()]
+    assert [row["path"] for row in rows] == [str(paths[index]) for index in (1, 3, 4)]
+    assert rows[1] == {"path": str(paths[3]), "label": "silence", "probabilities": {}}
+    assert [line.split(": ")[1] for line in printed.err.splitlines()] == [str(paths[0]), str(paths[2])]
+
+
+@pytest.mark.parametrize("room_noise", [0.0, 1e-3])
+def test_a_timeline_finds_the_speech_and_the_silences(model, files, room_noise):
+    first, second = (soundfile.read(file)[0] for file in files[:2])
+    audio = np.concatenate([np.zeros(6 * 16_000), first, np.zeros(9 * 16_000), second, np.zeros(7 * 16_000)])
+    rows = model.timeline(audio + room_noise * np.random.default_rng(0).normal(size=len(audio)), rate=16_000)
+    stretches = [list(same) for _, same in groupby(rows, key=lambda row: row.label == "silence")]
+    assert [stretch[0].label == "silence" for stretch in stretches] == [True, False, True, False, True]
+    edges = np.cumsum([0, 6, len(first) / 16_000, 9, len(second) / 16_000, 7])
+    assert np.allclose([(same[0].start, same[-1].end) for same in stretches], list(pairwise(edges)), atol=0.1)
+
+
+def test_a_long_recording_is_the_weighted_mean_of_its_segments(model, files):
+    audio = np.concatenate([soundfile.read(file)[0] for file in files])
+    rows = model.timeline(audio, rate=16_000, window=20)
+    assert len(rows) > 1
+    mean = np.average(chances(rows), axis=0, weights=[row.end - row.start for row in rows])
+    assert np.allclose(chances(model.predict(audio, rate=16_000)), mean)
+
+
+def test_prediction_needs_no_ray_deepspeed_transformers_or_hub(folder, files):
+    banned = "import sys; sys.modules.update(dict.fromkeys(['ray', 'deepspeed', 'transformers', 'huggingface_hub']))"
+    script = f"{banned}; import novadist; print(novadist.load(sys.argv[1]).predict(sys.argv[2])[0].label)"
+    done = subprocess.run([sys.executable, "-c", script, folder, files[0]], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() in CLASSES
+
+
+def test_a_model_loads_by_its_hub_id(folder, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: {"someone/model": folder}[name])
+    assert novadist.load("someone/model").classes == CLASSES
+    with pytest.raises(novadist.NovadistError, match="someone/other does not exist"):
+        novadist.load("someone/other")
+
+
+def without(path, name):
+    save_file({key: tensor for key, tensor in load_file(path).items() if key != name}, path.with_suffix(".new"))
+    path.with_suffix(".new").replace(path)
+
+
+def edited(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda model: (model / "weights.safetensors").unlink(), "missing or damaged"),
+        (lambda model: (model / "weights.safetensors").write_bytes(b"\x80\x04pickle"), "missing or damaged"),
+        (lambda model: without(model / "weights.safetensors", "head.classifier.bias"), "head.classifier.bias"),
+        (lambda model: edited(model / "model.json", '"bottleneck": 7', '"bottleneck": 8'), "do not match"),
+        (lambda model: edited(model / "model.json", '"family": "wav2vec2"', '"family": "os"'), "encoder.family"),
+        (lambda model: edited(model / "model.json", '"conv_dim"', '"other"'), "damaged"),
+        (lambda model: edited(model / "model.json", '"version": 1', '"version": 99'), "Upgrade novadist"),
+    ],
+)
+def test_a_damaged_model_is_an_error(folder, tmp_path, damage, message):
+    damage(shutil.copytree(folder, tmp_path / "model"))
+    with pytest.raises(novadist.NovadistError, match=message):
+        novadist.load(tmp_path / "model")
+
+
+def test_the_card_names_classes_data_scores_and_recipe(folder):
+    card = (folder / "README.md").read_text()
+    assert all(text in card for text in ("anger, disgust", "| bursts | source | 40 |", "| speech | target | 25 |"))
+    assert '| adapt.method | "voting" |' in card
+    assert str(folder.parents[1]) not in card + (folder / "model.json").read_text()
+
+
+def test_the_api_prepares_trains_and_scores(corpora, tiny_encoder, tmp_path):
+    two = novadist.prepare(corpora / "raw/bursts/manifest.csv", tmp_path / "two", classes=["anger", "sad"])
+    settings = {"encoder.name": str(tiny_encoder("whisper")), "train.max_steps": 3, "cluster.device": "cpu"}
+    model = novadist.train(two, corpora / "speech", tmp_path / "run", settings=settings)
+    scores = model.evaluate(corpora / "speech")
+    assert (model.classes, scores["clips"], scores["clips_left_out"]) == (["anger", "sadness"], 10, 15)
+    with pytest.raises(novadist.NovadistError, match="sample rate"):
+        model.predict(np.zeros(16_000))
+    with pytest.raises(novadist.NovadistError, match="heldout=3"):
+        novadist.prepare(corpora / "raw/bursts", tmp_path / "other", heldout=3)

@@ -1,39 +1,37 @@
-"""Kill a two-worker run at random moments, and compare its end with that of a run that was left alone.
+"""Kill the workers of a run at random moments, and compare its end with that of a run that was left alone.
 
     python -m benchmarks.faults [--kills 20] [--seed 0] [key=value ...]
 
-It runs `python -m novadist.train` with the default recipe, synthetic audio and a small random encoder. A checkpoint
-follows every step, so that kills also land in the middle of writing one.
+Two workers fine-tune a small random encoder on synthetic audio, with dropout, under ZeRO-2. A checkpoint follows
+every step, so that kills also land in the middle of writing one. The workers are plain gloo processes, which start
+much sooner than Ray's; tests/cluster kills those.
 """
 
 import argparse
-import os
+import multiprocessing
 import random
-import signal
-import subprocess
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from novadist.data.prepare import prepare
 from novadist.data.synthetic import write_corpus
-from tests.runtime.runs import assert_identical, command, marked_processes, wait_until, workers_among
+from tests.runtime.runs import assert_identical, job_of, on_two_ranks, wait_until
 from tests.tiny_encoders import save_tiny_encoder
 
-VICTIMS = {"a worker": 0.7, "the driver": 0.15, "the process group": 0.15}
-MOST_STEPS_BETWEEN = 8
+MOST_STEPS_BETWEEN = 2
 
 
 def settings(folder: Path, steps: int) -> list[str]:
     for name in ("bursts", "speech"):
-        prepare(write_corpus(folder / "raw" / name, speech=name == "speech", speakers=5, takes=2), folder / name)
+        prepare(write_corpus(folder / "raw" / name, speech=name == "speech", speakers=5, takes=1), folder / name)
     return [
         *(f"data.source={folder / 'bursts'}", f"data.target={folder / 'speech'}", f"data.cache_dir={folder / 'cache'}"),
-        *(f"encoder.name={save_tiny_encoder('wav2vec2', folder / 'encoder')}", "data.max_seconds=0.8"),
-        *("train.batch_size=8", "train.epochs=1000", f"train.max_steps={steps}", "train.restart_codes=3"),
-        *("cluster.workers=2", "cluster.device=cpu", "run.checkpoint_minutes=0"),
+        *(f"encoder.name={save_tiny_encoder('wav2vec2', folder / 'encoder')}", "encoder.layers=1"),
+        *("encoder.freeze=false", "encoder.dropout=0.1", "data.max_seconds=0.8", "train.restart_codes=3"),
+        *("train.batch_size=6", "train.epochs=1000", f"train.max_steps={steps}", "run.checkpoint_minutes=0"),
     ]
 
 
@@ -41,39 +39,17 @@ def newest_checkpoint(run: Path) -> int:
     return max((int(path.name[5:]) for path in run.glob("checkpoints/step-*")), default=0)
 
 
-def await_moment(run: Path, process: subprocess.Popen[str], temp: str, luck: random.Random, early: bool) -> None:
-    goal = newest_checkpoint(run) + luck.randint(2, MOST_STEPS_BETWEEN)
-    wait_until(lambda: len(workers_among(marked_processes("TMPDIR", temp))) == 2, process=process, pause=0.5)
-    if not early:
-        wait_until(lambda: newest_checkpoint(run) >= goal, process=process)
-    time.sleep(luck.uniform(0, 2 if early else 0.1))
-
-
-def torment(words: list[str], run: Path, temp: str, kills: int, luck: random.Random) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    with ExitStack() as stack:
-        process, early = stack.enter_context(command(words, TMPDIR=temp)), False
-        for number in range(1, kills + 1):
-            early = not early and luck.random() < 0.35  # never twice running, which could use up cluster.restarts
-            await_moment(run, process, temp, luck, early)
-            workers = workers_among(marked_processes("TMPDIR", temp))
-            (victim,) = luck.choices(list(VICTIMS), list(VICTIMS.values()))
-            if victim == "a worker":
-                luck.choice(workers).kill()
-            else:
-                (os.kill if victim == "the driver" else os.killpg)(process.pid, signal.SIGKILL)
-            wait_until(lambda: not workers_among(workers), pause=0.2)  # noqa: B023 (called at once)
-            moment = "as the workers started" if early else "in training"
-            moment += ", leaving a torn checkpoint" * (not early and any(run.glob("checkpoints/.*.partial")))
-            counts.update([victim, moment])
-            print(f"{number:3}: killed {victim} {moment}, after step {newest_checkpoint(run)}", flush=True)
-            if victim != "a worker":
-                process.wait()
-                wait_until(lambda: not marked_processes("TMPDIR", temp), 120, pause=0.5)
-                process = stack.enter_context(command(words, TMPDIR=temp))
-        said = process.communicate()[1]
-        assert process.returncode == 0, said
-    return counts
+def await_random_moment(run: Path, luck: random.Random) -> str:
+    """Moments are drawn in the run's own time, so that they spread alike on a slow machine and a fast one."""
+    began, reached = time.monotonic(), newest_checkpoint(run)
+    if luck.random() < 0.25:
+        time.sleep(luck.uniform(0, 2))
+        return "while starting"
+    for step in range(reached + 1, reached + 2 + luck.randint(1, MOST_STEPS_BETWEEN)):
+        began = time.monotonic()
+        wait_until(lambda: newest_checkpoint(run) >= step, pause=0.005)  # noqa: B023 (called at once)
+    time.sleep(luck.uniform(0, time.monotonic() - began))  # anywhere in a step as long as the last
+    return "in training"
 
 
 def main() -> None:
@@ -82,16 +58,24 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="f", dir="/tmp") as temp:
-        folder = Path(temp)
-        words = [*settings(folder, 15 * given.kills + 20), *given.overrides]
-        counts = torment(
-            [*words, f"run.dir={folder / 'killed'}"], folder / "killed", temp, given.kills, random.Random(given.seed)
-        )
-        with command([*words, f"run.dir={folder / 'alone'}"], TMPDIR=temp) as process:
-            said = process.communicate()[1]
-            assert process.returncode == 0, said
-        assert_identical(folder / "killed", folder / "alone")
+    luck, counts = random.Random(given.seed), Counter[str]()
+    with tempfile.TemporaryDirectory() as temp, ThreadPoolExecutor(1) as thread:
+        overrides = [*settings(Path(temp), 4 * given.kills + 5), *given.overrides]
+        killed, alone = (job_of(["paper"], [*overrides, f"run.dir={temp}/{name}"]) for name in ("killed", "alone"))
+        for number in range(1, given.kills + 1):
+            running = thread.submit(on_two_ranks, killed)
+            wait_until(lambda: len(multiprocessing.active_children()) == 2)
+            workers, moment = multiprocessing.active_children(), await_random_moment(killed.folder, luck)
+            victims = luck.sample(workers, luck.randint(1, 2))
+            for worker in victims:
+                worker.kill()
+            assert running.exception() is not None, "the run ended before the kill"
+            torn = moment == "in training" and any(killed.folder.glob("checkpoints/.*.partial"))
+            counts.update([moment, *["left a torn checkpoint"] * torn])
+            print(f"{number}: killed {len(victims)} {moment}, at step {newest_checkpoint(killed.folder)}", flush=True)
+        for job in (killed, alone):
+            on_two_ranks(job)
+        assert_identical(killed.folder, alone.folder)
     print(f"Bit-identical after {given.kills} kills: {dict(counts)}")
 
 

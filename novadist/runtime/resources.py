@@ -30,7 +30,8 @@ def cluster_address(options: ClusterOptions) -> str | None:
     if address and "://" in address and options.launcher == "ray":
         raise NovadistError(
             f"The Ray address starts with {address.partition('://')[0]}://, but training must start on a node of the "
-            "cluster. Use `ray job submit -- python -m novadist.train ...`, or on a node pass cluster.address=auto."
+            "cluster. Use `ray job submit -- python -m novadist.train ...`, or pass cluster.address=local to train "
+            "on this machine."
         )
     return None if address == "local" or options.launcher == "inprocess" else address or None
 

@@ -86,8 +86,10 @@ class Checkpoints:
                     pass
             return
         remove_drafts(self.folder)
-        while self._damaged:  # they must not count among those that are kept
-            remove(self.at(self._damaged.pop()).folder)
+        # Damaged ones must not count among those kept. Later ones are from a worker that was replaced as it wrote.
+        for stale in {*self._damaged, *(found for found in self.steps() if found >= step)}:
+            remove(self.at(stale).folder)
+        self._damaged.clear()
         with atomic(self.at(step).folder, durable=True) as draft:
             draft.mkdir()
             for part, tensors in parts.items():

@@ -7,17 +7,13 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 from novadist.runtime.node import Plan, free_ports
-from novadist.training.loop import train
-from novadist.training.run_folder import claim
 from tests.cluster.network import ADDRESSES, run
-from tests.ranks import on_ranks
 from tests.runtime.runs import (
     ON_RAY,
     PAPER,
@@ -25,13 +21,14 @@ from tests.runtime.runs import (
     assert_identical,
     assert_same_losses,
     job_of,
+    on_two_ranks,
     steps_done,
     wait_until,
     workers_among,
 )
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
-LONG = (*PAPER, *ON_RAY, "train.epochs=12", "run.checkpoint_minutes=0", "cluster.wait_seconds=2")
+LONG = (*PAPER, *ON_RAY, "train.epochs=6", "run.checkpoint_minutes=0", "cluster.wait_seconds=2")
 
 
 class Cluster:
@@ -92,18 +89,9 @@ def cluster(running):
     return running
 
 
-def on_zero(ranks, job):
-    from novadist.runtime.zero import ZeroEngine
-
-    train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks))
-
-
 @pytest.fixture(scope="module")
 def undisturbed(small_run, tmp_path_factory):
-    job = job_of(LONG, small_run(tmp_path_factory.mktemp("undisturbed")))
-    with claim(job):
-        on_ranks(2, on_zero, job)
-    return job.folder
+    return on_two_ranks(job_of(LONG, small_run(tmp_path_factory.mktemp("undisturbed"))))
 
 
 def outcome(submitted, status):
@@ -147,7 +135,7 @@ def test_the_bare_command_trains_from_the_config_that_the_variable_names(cluster
     (tmp_path / "project").mkdir()
     (tmp_path / "project" / "first.yaml").write_text(job_of(LONG, small_run(tmp_path / "run")).config.as_yaml())
     options = ["--working-dir", ".", "--runtime-env-json", '{"env_vars": {"NOVADIST_CONFIG": "first.yaml"}}']
-    assert "60/60" in outcome(cluster.submit([], *options, cwd=tmp_path / "project"), 0)
+    assert "30/30" in outcome(cluster.submit([], *options, cwd=tmp_path / "project"), 0)
     assert_identical(tmp_path / "run", undisturbed)
 
 
@@ -161,7 +149,7 @@ def test_kill_9_of_a_worker_and_of_the_driver_end_in_the_same_weights(cluster, s
     await_steps(tmp_path, 3, submitted)
     workers_among(cluster.processes("n2"))[0].kill()
     (driver,) = [each for each in cluster.processes("n1") if each.cmdline()[:3] == ["python", "-m", "novadist.train"]]
-    await_steps(tmp_path, 33, submitted)
+    await_steps(tmp_path, 18, submitted)
     driver.kill()
     said = outcome(submitted, 1)
     assert "Starting the workers again" in said

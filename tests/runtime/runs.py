@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -14,8 +15,10 @@ from novadist.runtime.launch import launch
 from novadist.training.config import load_config
 from novadist.training.job import plan_job
 from novadist.training.journal import Journal
-from novadist.training.run_folder import read_metrics
+from novadist.training.loop import train
+from novadist.training.run_folder import claim, read_metrics
 from novadist.training.stopping import Stopped, StopRequest
+from tests.ranks import on_ranks
 
 PAPER = ("paper", "encoder.freeze=true", "data.max_seconds=0.8")
 ON_RAY = ("cluster.launcher=ray", "cluster.workers=2")
@@ -28,6 +31,19 @@ def job_of(recipe, overrides):
 def trained(recipe, overrides):
     job = job_of(recipe, overrides)
     launch(job)
+    return job.folder
+
+
+def _on_zero(ranks, job):
+    from novadist.runtime.zero import ZeroEngine
+
+    train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks))
+
+
+def on_two_ranks(job):
+    """What two of Ray's workers would do, without the wait for Ray."""
+    with claim(job):
+        on_ranks(2, _on_zero, job)
     return job.folder
 
 

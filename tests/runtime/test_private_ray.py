@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from tests.runtime.runs import (
     assert_same_losses,
     command,
     marked_processes,
+    steps_done,
     trained,
     wait_until,
 )
@@ -68,4 +70,32 @@ def test_a_damaged_clip_on_one_worker_ends_the_job_with_its_cause(small_run, cor
     assert f"error: The shard {shard} is damaged" in err
     assert "Traceback" not in err
     assert (tmp_path / "run" / "logs" / "train.log").read_text().count("Attempting to start training worker group") == 1
+    assert_nothing_is_left(short_temp)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
+def test_a_signal_ends_ray_after_a_checkpoint(small_run, tmp_path, short_temp, number, send):
+    """A terminal sends Ctrl-C to the whole process group, Ray's processes included."""
+    words = arguments(PAPER, small_run(tmp_path, "cluster.launcher=ray", "train.epochs=100000"))
+    with command(words, TMPDIR=str(short_temp)) as process:
+        wait_until(lambda: steps_done(tmp_path), process=process)
+        send(process.pid, number)
+        _, err = process.communicate()
+    assert process.returncode == 128 + number, err
+    assert f"Stopped with a checkpoint after step {steps_done(tmp_path):,} of" in err
+    assert (tmp_path / "checkpoints" / f"step-{steps_done(tmp_path):09}").exists()
+    assert_nothing_is_left(short_temp)
+
+
+@pytest.mark.slow
+def test_sigterm_for_rays_processes_too_ends_the_command_promptly(small_run, tmp_path, short_temp):
+    words = arguments(PAPER, small_run(tmp_path, "cluster.launcher=ray", "train.epochs=100000"))
+    with command(words, TMPDIR=str(short_temp)) as process:
+        wait_until(lambda: steps_done(tmp_path), process=process)
+        for each in marked_processes("TMPDIR", str(short_temp)):
+            each.terminate()
+        _, err = process.communicate(timeout=45)
+    assert process.returncode == 128 + signal.SIGTERM, err
+    assert "Run the same command again" in err
     assert_nothing_is_left(short_temp)

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-import tests.ranks  # noqa: F401 (its forkserver has the imports done)
 from novadist.cli.main import main
 from novadist.collectives import Collectives
 from novadist.data.prepare import prepare

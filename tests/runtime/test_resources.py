@@ -1,0 +1,69 @@
+"""Sharing out a cluster, and when workers are started again. Ray's part is played by stand-ins."""
+
+import pytest
+
+from novadist.errors import NovadistError
+from novadist.progress import ignore
+from novadist.runtime import attempt, trainer
+from novadist.runtime.resources import Node, Share, cluster_address, share_out
+from novadist.training.config import load_config
+from novadist.training.layout import ClusterOptions
+from tests.runtime.runs import PAPER, job_of
+
+
+@pytest.mark.parametrize(
+    ("settings", "nodes", "share"),
+    [
+        ({"workers": 2}, [Node(8, 0), Node(8, 0)], Share(8, False)),
+        ({"workers": 3}, [Node(8, 0), Node(8, 0)], Share(4, False)),
+        ({"workers": 1}, [Node(96, 8)], Share(12, True)),
+        ({"workers": 4}, [Node(0, 0), Node(64, 0), Node(16, 4)], Share(4, True)),
+        ({"workers": 2, "cores": 3, "device": "cpu"}, [Node(8, 1)], Share(3, False)),
+    ],
+)
+def test_each_worker_gets_its_share(settings, nodes, share):
+    assert share_out(ClusterOptions(**settings), nodes, "the cluster") == share
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"workers": 9}, "needs a core each, but the cluster has 4 [+] 4"),
+        ({"cores": 5}, "needs cluster.cores=5 each"),
+        ({"device": "cuda"}, "needs a GPU each, but the cluster has 0"),
+    ],
+)
+def test_an_impossible_request_is_refused(settings, message):
+    with pytest.raises(NovadistError, match=message):
+        share_out(ClusterOptions(**settings), [Node(4, 0), Node(4, 0)], "the cluster")
+
+
+def test_a_dashboards_address_is_not_trained_on(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
+    with pytest.raises(NovadistError, match="ray job submit"):
+        cluster_address(ClusterOptions())
+    assert cluster_address(ClusterOptions(address="local")) is None
+
+
+def test_offloading_needs_a_stage_that_splits():
+    with pytest.raises(NovadistError, match=r"zero\.offload.*needs zero\.stage"):
+        load_config(None, ["zero.stage=0", "zero.offload=true"])
+
+
+@pytest.mark.parametrize(("checkpoints", "starts"), [(0, 3), (5, 7)])
+def test_restarts_end_unless_the_run_gets_further(small_run, tmp_path, monkeypatch, checkpoints, starts):
+    started = []
+
+    def lose_workers(*_):
+        started.append(None)
+        if len(started) <= checkpoints:
+            (tmp_path / "checkpoints" / f"step-{len(started):09}").mkdir(parents=True)
+        raise attempt.WorkersLost("Worker 0 was killed.")
+
+    monkeypatch.setattr(attempt, "attempt", lose_workers)
+    monkeypatch.setattr(trainer, "cluster_nodes", lambda: [Node(1, 0)])
+    for name in ("check_nodes", "_say_if_busy"):
+        monkeypatch.setattr(trainer, name, lambda *_: None)
+    with pytest.raises(NovadistError, match=r"Worker 0 was killed\. No restart is left"):
+        trainer.fit(job_of(PAPER, small_run(tmp_path, "cluster.restarts=2")), Share(1, False), ignore)
+    assert len(started) == starts

@@ -22,7 +22,7 @@ from novadist.training.snapshots import STAGES, Snapshot, read_snapshot, snapsho
 from novadist.training.summary import scored_sets
 
 REPORT = "report.html"
-MOST_GROUPS = 40
+MOST_GROUPS = 200
 log = logging.getLogger(__name__)
 
 
@@ -105,7 +105,8 @@ def _breakdown(answers: Answers, column: str) -> Markup:
         bar = tag("span", tag("i", style=f"width:{found['ua']:.0%}"), class_="bar")
         rows.append([name or "unknown", int(groups[name].sum()), percent(found["wa"]), [percent(found["ua"]), bar]])
     part = f": the {len(rows)} of {len(groups):,} with most clips" * (len(rows) < len(groups))
-    return figure(f"By {column}{part}", table([column.capitalize(), "Clips", "WA %", "UA %"], rows))
+    listing = table([column.capitalize(), "Clips", "WA %", "UA %"], rows)
+    return figure(f"By {column}{part}", tag("div", listing, class_="short"))
 
 
 def _scores(job: Job, snapshot: Snapshot) -> list[Markup]:

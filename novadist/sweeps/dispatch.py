@@ -65,7 +65,6 @@ class Dispatcher:
             self._waiting += [Order("ready", part, job.config, job.encoder, parts) for part in range(parts)]
 
     def _queue(self, trial: Trial) -> None:
-        halving = self.experiment.halving
         trial.state, trial.error = "started", None
         write_trial(self.experiment.folder, trial)
         try:
@@ -74,9 +73,8 @@ class Dispatcher:
             self._record(trial, {"state": "failed", "error": str(error)})
             return
         self._ready(job)
-        checks = halving.checks(job.steps)
-        config = job.config.changed({"train.judge_every": halving.judge_every(job.steps)} if checks else {})
-        self._waiting.append(Order("train", trial.number, config, job.encoder, checks=checks))
+        checks = self.experiment.halving.checks(job.steps)
+        self._waiting.append(Order("train", trial.number, job.config, job.encoder, checks=checks))
 
     def _refill(self) -> None:
         experiment = self.experiment

@@ -21,13 +21,10 @@ class Halving(NamedTuple):
     reduction: int = 2
     rungs: int = 0
 
-    def judge_every(self, steps: int) -> int:
-        return max(1, int(steps // self.reduction**self.rungs))
-
     def checks(self, steps: int) -> dict[int, int]:
-        """The rung at each step that has one."""
-        at = {self.judge_every(steps) * self.reduction**k: self.reduction**k for k in range(self.rungs)}
-        return {step: rung for step, rung in at.items() if step < steps}
+        """The rung at each step that has one. A very short trial goes without its lowest rungs."""
+        rungs = (self.reduction**k for k in range(self.rungs))
+        return {step: rung for rung in rungs if (step := steps * rung // self.reduction**self.rungs)}
 
 
 class Experiment(ABC):

@@ -58,7 +58,8 @@ def _findings(job: Job) -> dict[str, Any]:
 
 def perform(order: Order, alone: Collectives, listener: Listener, train: Callable[[Job], None]) -> dict[str, Any]:
     """Returns the fields of `Trial` that a finished trial fills in."""
-    job = replace(plan_job(order.config, lambda _: order.encoder), saves_model=order.task == "model")
+    job = plan_job(order.config, lambda _: order.encoder)
+    job = replace(job, saves_model=order.task == "model", judged_steps=tuple(order.checks))
     if order.task == "ready":
         inputs = Inputs(job, alone)
         inputs.fill_cache(Clips.join([job.source, job.target, job.watched]), listener, order.number, order.parts)

@@ -64,7 +64,7 @@ def _axis(key: str, given: Any, base: Config) -> Axis:
         return base.changed({key: value}).flat()[key]
 
     check_key(key)
-    if (key.startswith(_FIXED) and key != "cluster.workers") or key == "train.judge_every":
+    if key.startswith(_FIXED) and key != "cluster.workers":
         raise NovadistError(f"{key} cannot be swept: all trials of a sweep must share it.")
     if isinstance(given, dict):
         try:

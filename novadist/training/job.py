@@ -57,6 +57,12 @@ class Job:
     encoder: EncoderSpec
     saves_model: bool = True
     """A sweep's trials do not. Training a finished job again with this set only writes its model."""
+    judged_steps: tuple[int, ...] = ()
+    """Those after which a sweep wants the label-free score."""
+
+    def judges_after(self, step: int) -> bool:
+        every = self.config.train.judge_every
+        return bool(len(self.target) and (step in self.judged_steps or (every and step % every == 0)))
 
     @property
     def adapts(self) -> bool:

@@ -107,7 +107,7 @@ def train(
         row = {"step": step, "epoch": epoch + 1, **outcome.figures, "gradient_norm": engine.step(rate_share)}
         check_finite(step, row)
         row["codes_restarted"] = restarts(step, outcome.code_counts, outcome.first_frames, batch.places, engine, ranks)
-        if config.train.judge_every and step % config.train.judge_every == 0 and len(job.target):
+        if job.judges_after(step):
             row["label_free_score"] = label_free_score(survey)
 
         now = time.monotonic()

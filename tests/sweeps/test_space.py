@@ -124,10 +124,9 @@ def test_a_bad_file_is_refused_by_name(tmp_path, text, complaint):
 
 @settings(max_examples=200)
 @given(st.integers(1, 10**6), st.integers(2, 10), st.integers(0, 8))
-def test_rungs_fall_on_judged_steps_before_the_end(steps, reduction, rungs):
-    halving = Halving(reduction, rungs)
-    checks = halving.checks(steps)
-    assert all(step < steps and step == rung * halving.judge_every(steps) for step, rung in checks.items())
+def test_rungs_fall_at_the_same_shares_of_any_schedule(steps, reduction, rungs):
+    checks = Halving(reduction, rungs).checks(steps)
+    assert all(0 < step < steps and abs(step - steps * rung / reduction**rungs) < 1 for step, rung in checks.items())
     if steps >= reduction**rungs:
         assert list(checks.values()) == [reduction**k for k in range(rungs)]
         assert all(step <= steps / reduction for step in checks)

@@ -5,7 +5,7 @@ import secrets
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,14 +23,12 @@ def private_folder() -> Path | None:
     return Path(os.environ[_PRIVATE_FOLDER]) if _PRIVATE_FOLDER in os.environ else None
 
 
-def _init(**settings: Any) -> None:
-    import ray
-
+def _keeping_sigterm(action: Callable[..., object], **settings: Any) -> None:
+    """Ray's start and its shutdown each put in a handler that exits at once, with no checkpoint."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(**settings)
+        action(**settings)
     finally:
-        # Ray's own handler exits at once, with no checkpoint.
         if callable(handler) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
 
@@ -50,7 +48,8 @@ def _private_ray() -> Iterator[None]:
             machine = this_machine()
             try:
                 with environment(private_home(folder)):
-                    _init(
+                    _keeping_sigterm(
+                        ray.init,
                         address="local",
                         num_cpus=machine.cores,
                         num_gpus=machine.gpus,
@@ -59,7 +58,7 @@ def _private_ray() -> Iterator[None]:
                     )
                 yield
             finally:
-                ray.shutdown()
+                _keeping_sigterm(ray.shutdown)
 
 
 @contextmanager
@@ -74,13 +73,13 @@ def connected(address: str | None) -> Iterator[None]:
         import ray
 
         try:
-            _init(address=address)
+            _keeping_sigterm(ray.init, address=address)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise NovadistError(f"Could not join the Ray cluster at {address}: {error}") from error
         try:
             yield
         finally:
-            ray.shutdown()
+            _keeping_sigterm(ray.shutdown)
 
 
 def cluster_nodes() -> list[Node]:

@@ -88,6 +88,9 @@ class Job:
     def processes(self):
         return marked_processes("TEST_MARK", self.mark)
 
+    def tokens(self):
+        return {Path(path) for each in self.processes() if (path := each.environ().get("RAY_AUTH_TOKEN_PATH"))}
+
     def has_ended(self):
         return self["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
 
@@ -107,7 +110,7 @@ def test_two_nodes_train_checkpoint_at_the_time_limit_and_requeue(slurm, small_r
 
     assert sorted(worker.environ()["SLURMD_NODENAME"] for worker in workers) == ["n1", "n2"]
     assert "n1, n2 with 2 cores and 0 GPUs" in job.log.read_text()  # of their 8
-    tokens = {Path(path) for each in job.processes() if (path := each.environ().get("RAY_AUTH_TOKEN_PATH"))}
+    tokens = job.tokens()
     assert len(tokens) == 3  # each node's and the command's
     assert {(token.stat().st_mode & 0o777, token.parent.stat().st_mode & 0o777) for token in tokens} == {(0o600, 0o700)}
     (secret,) = {token.read_text() for token in tokens}
@@ -142,3 +145,15 @@ def test_the_job_fails_as_the_command_does(slurm, tmp_path):
     assert (job["JobState"], job["ExitCode"]) == ("FAILED", "1:0")
     assert "Unknown key train.epoch" in job.log.read_text()
     assert not job.processes()
+
+
+def test_a_cancelled_job_leaves_no_token_and_is_not_requeued(slurm, small_run, tmp_path):
+    job = Job(tmp_path, 1, arguments(PAPER, small_run(tmp_path / "run", "cluster.launcher=ray", "train.epochs=9999")))
+    job.wait_for(lambda: job.log.exists() and "Ray runs on" in job.log.read_text())
+    job.wait_for(lambda: len(job.tokens()) == 2)  # the node's and the command's
+    tokens = job.tokens()
+    run("scancel", job.id)
+    job.wait_for(job.has_ended)
+    assert (job["JobState"], job["Restarts"]) == ("CANCELLED", "0")
+    assert not job.processes()
+    assert not [token for token in tokens if token.parent.exists()]

@@ -48,7 +48,7 @@ def on_two_ranks(job):
 
 
 def arguments(recipe, overrides):
-    return ["--config", *recipe, *overrides]
+    return ["--config", recipe[0], *overrides, *recipe[1:]]
 
 
 def before_step(monkeypatch, step, action):

@@ -31,7 +31,7 @@ def test_an_address_survives_the_config(tmp_path):
         ("s3://bucket/../other", "s3://BUCKET/FOLDER"),
     ],
 )
-@pytest.mark.parametrize("words", ["train run.dir={}", "train data.source=[{}]", "prepare audio {}", "evaluate {} x"])
+@pytest.mark.parametrize("words", ["train run.dir={}", "train data.source=[{}]", "prepare audio {}", "predict {} x"])
 def test_a_bad_address_is_refused_and_its_secret_is_not_repeated(address, message, words, capsys):
     assert main(words.format(address).split()) == 1
     said = capsys.readouterr().err

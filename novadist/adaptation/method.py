@@ -20,7 +20,7 @@ class Seen(NamedTuple):
     pooled: Tensor
     """(clips, width): tangent vectors."""
     features: Tensor
-    """(clips, encoder width): the mean of the frames that the head was given. It has no gradient."""
+    """(clips, encoder width): the mean of the frames after standardisation. Only surveys of the target have it."""
     criticism: Tensor
     """(clips, any): what the method's own critic says, if it has one."""
     labels: Tensor

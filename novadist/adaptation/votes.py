@@ -16,8 +16,10 @@ GROUP = 2048
 RIDGE = 2.0
 NEIGHBOURS = 8
 ROUNDS = 20
-ANCHOR = 2.0
-LASTING_HINT = 0.3
+# The weights of the standardised distances and of the arousal hint, and how much of the hint lasts.
+ANCHOR, HINT, LASTING_HINT = 1.4, 1.2, 0.3
+# Estimated shares lean this far towards equal ones, or a class that the source explains badly would dwindle away.
+EQUAL_PULL = 0.2
 # Scores are divided by ε times this, so they stay as they are at the paper's ε of 0.05.
 COST_SCALE = 20.0
 
@@ -92,7 +94,7 @@ def voted_labels(voters: Voters, arousal: Tensor, shares: Tensor | None, options
     classes, known, features = len(arousal), voters.given >= 0, voters.features.double()
     answers, nearness = one_hot(voters.given[known], classes).double(), _standard(-voters.cost)
     effort = (voters.effort - voters.effort.mean()) / voters.effort.std(correction=0).clamp_min(1e-6)
-    anchor, hint = ANCHOR * nearness, ANCHOR * options.arousal_weight * effort.outer(arousal.to(effort))
+    anchor, hint = ANCHOR * nearness, HINT * options.arousal_weight * effort.outer(arousal.to(effort))
     if len(answers):  # labels say which cluster is which better than vocal effort can
         anchor, hint = _corrected(nearness, features, known, answers), 0 * hint
     votes, labels = vote_matrix(features), (anchor + hint).softmax(1)
@@ -104,7 +106,7 @@ def voted_labels(voters: Voters, arousal: Tensor, shares: Tensor | None, options
         scores += options.vote_weight * votes @ (labels - labels.mean(0)) / (classes * found).sqrt()
         # Centred on the mean of the classes' means, which a skewed target does not drag along as it does the mean.
         scores = scores - ((labels / found).T @ scores / len(labels)).mean(0)
-        expected = found if shares is None else shares
+        expected = (1 - EQUAL_PULL) * found + EQUAL_PULL / classes if shares is None else shares
         epsilon = COST_SCALE * options.epsilon
         labels = sinkhorn(-scores, expected, epsilon, options.iterations, options.strictness) * len(labels)
     labels[known] = answers

@@ -14,6 +14,7 @@ from novadist.model.fusion import Fusion
 from novadist.model.lens import Lens
 from novadist.model.options import ModelOptions
 from novadist.model.pooling import AttentionPooling
+from novadist.model.projection import Projection
 from novadist.model.standardise import Standardiser
 
 # The norm of projected frames and codewords at first. PyTorch's usual start gives about 9, which is the rim.
@@ -41,7 +42,7 @@ class Reading(NamedTuple):
     quantisation_error: Tensor
     """(clips,): the VQ loss summed over each clip's frames."""
     features: Tensor
-    """(clips, encoder width): the mean of the standardised frames, with no noise and no gradient."""
+    """(clips, encoder width): the mean of the standardised frames. Empty in training mode, which needs none."""
     first_frames: Tensor
     """(clips, width): each clip's first projected frame, on which a codeword can restart."""
     criticism: Tensor
@@ -63,7 +64,7 @@ class Head(nn.Module):
         super().__init__()
         self.geometry = geometry = geometry_of(options)
         self.standardiser = Standardiser(domains, input_width) if options.standardise else None
-        self.projection = nn.Linear(input_width, options.width)
+        self.projection = Projection(input_width, options.width)
         nn.init.normal_(self.projection.weight, std=START_NORM / (input_width * options.width) ** 0.5)
         nn.init.zeros_(self.projection.bias)
         self.codebook: Codebook | None = None
@@ -77,10 +78,7 @@ class Head(nn.Module):
 
     def forward(self, frames: Tensor, lengths: Lengths, domains: Tensor, noise: Tensor | None = None) -> Reading:
         geometry, owner, frames = self.geometry, owners(lengths, frames.device), frames.float()
-        if self.standardiser is not None:
-            frames = self.standardiser(frames, domains[owner])
-        features = clip_means(frames.detach(), lengths)
-        projected = self.projection(frames if noise is None else frames + noise[owner])
+        projected = self.projection(frames, owner, domains, noise, self.standardiser)
         first_frames = projected.detach()[list(accumulate(lengths[:-1], initial=0))]
         tangent = geometry.bound(projected)
         at_rim = geometry.at_rim(tangent)
@@ -98,4 +96,9 @@ class Head(nn.Module):
             tangent = geometry.bound(tangent)
         pooled = self.pooling(tangent, owner, len(lengths))
         logits, error = self.classifier(pooled), sum_by(error, owner, len(lengths))
-        return Reading(logits, pooled, error, features, first_frames, features[:, :0], codes, at_rim, alpha)
+        features = pooled.detach()[:, :0] if self.training else self._features(frames, lengths, domains)
+        return Reading(logits, pooled, error, features, first_frames, pooled.detach()[:, :0], codes, at_rim, alpha)
+
+    def _features(self, frames: Tensor, lengths: Lengths, domains: Tensor) -> Tensor:
+        means = clip_means(frames, lengths)
+        return means if self.standardiser is None else self.standardiser(means, domains)

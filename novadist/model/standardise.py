@@ -18,12 +18,13 @@ class Standardiser(nn.Module):
         self.centres = nn.Buffer(torch.zeros(domains, width))
         self.maps = nn.Buffer(torch.eye(width).repeat(domains, 1, 1))
 
-    def forward(self, frames: Tensor, domain: Tensor) -> Tensor:
-        """`domain` (frames,) says whose map each frame takes."""
-        result = torch.empty_like(frames)
+    def forward(self, frames: Tensor, domain: Tensor, then: Tensor | None = None) -> Tensor:
+        """`domain` (frames,) says whose map each frame takes. `then` (outputs, width) is a linear map to follow it."""
+        result = frames.new_empty(len(frames), frames.shape[1] if then is None else len(then))
         for index in domain.unique().tolist():
             rows = (domain == index).nonzero()[:, 0]
-            result.index_copy_(0, rows, (frames.index_select(0, rows) - self.centres[index]) @ self.maps[index])
+            matrix = self.maps[index] if then is None else self.maps[index] @ then.T
+            result.index_copy_(0, rows, frames.index_select(0, rows).sub_(self.centres[index]) @ matrix)
         return result
 
 

@@ -41,7 +41,10 @@ def test_the_head_follows_the_papers_formulas():
         size = 0.6**0.5 * v.norm(dim=-1, keepdim=True)
         return 2.5 * torch.tanh(size / 2.5) * v / size
 
-    x, words = ball.expmap0(bounded(head.projection(frames))), ball.expmap0(bounded(head.codebook.words))
+    x, words = (
+        ball.expmap0(bounded(frames @ head.projection.weight.T + head.projection.bias)),
+        ball.expmap0(bounded(head.codebook.words)),
+    )
     codes = ball.dist(x[:, None], words).argmin(1)
     b = ball.expmap0(bounded(head.bottleneck(ball.logmap0(ball.mobius_add(x, words[codes])))))
     r = ball.logmap0(b).norm(dim=1, keepdim=True) + 1e-8
@@ -53,6 +56,17 @@ def test_the_head_follows_the_papers_formulas():
     assert_close(reading.logits[0], head.classifier(pooled), atol=1e-4, rtol=1e-4)
     error = torch.nn.functional.mse_loss(ball.logmap0(x), ball.logmap0(words[codes]))
     assert_close(reading.quantisation_error[0] / 7, 1.25 * error, atol=1e-5, rtol=1e-4)
+
+
+def test_standardisation_and_noise_come_before_the_projection():
+    head, plain = Head(ModelOptions(), 12, 3, 2).eval(), Head(ModelOptions(standardise=False), 12, 3, 2).eval()
+    centres, maps = head.standardiser.centres.normal_(), head.standardiser.maps.normal_()
+    plain.load_state_dict(head.state_dict(), strict=False)
+    frames, noise, domains, owner = torch.randn(5, 12), torch.randn(2, 12), torch.tensor([1, 0]), [0, 0, 0, 1, 1]
+    standard = torch.stack([(x - centres[d]) @ maps[d] for x, d in zip(frames, domains[owner], strict=True)])
+    found = head(frames, [3, 2], domains, noise)
+    assert_close(found.logits, plain(standard + noise[owner], [3, 2], domains).logits)
+    assert_close(found.features, plain(standard, [3, 2], domains).features)
 
 
 def test_codewords_learn_from_their_own_term_and_frames_pass_straight_through():

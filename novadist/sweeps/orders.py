@@ -36,12 +36,16 @@ class Order:
 
     @property
     def workers(self) -> int:
-        return 1 if self.task == "ready" else self.config.cluster.workers
+        return self.config.cluster.workers if self.needs_zero else 1
 
     @property
     def needs_zero(self) -> bool:
         """With one worker there is nothing to split, and starting Ray Train and DeepSpeed would buy nothing."""
-        return self.task != "ready" and (self.workers > 1 or self.config.zero.offload)
+        zero, several = self.config.zero, self.config.cluster.workers > 1
+        if self.task == "train":
+            return several or zero.offload
+        # Any layout reads a checkpoint, so one process writes the model, unless it may not fit there.
+        return self.task == "model" and (zero.offload or (several and zero.stage == 3))
 
 
 def _findings(job: Job) -> dict[str, Any]:

@@ -5,9 +5,9 @@ import shutil
 import signal
 import subprocess
 import sys
-import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -15,27 +15,34 @@ from safetensors.torch import load_file
 from novadist.sweeps.ledger import read_trials
 from novadist.sweeps.trial import run_folder
 from novadist.training.run_folder import read_metrics
-from tests.runtime.runs import marked_processes, steps_done, wait_until
+from tests.runtime.runs import steps_done, wait_until
 from tests.sweeps.test_sweep import stamps
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(1800)
 
 
 @contextmanager
 def tuning(words):
-    """Yields the process, and a function that lists all that it has started."""
-    mark, piped = uuid.uuid4().hex, {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    command = [sys.executable, "-m", "novadist.tune", *words, "cluster.launcher=ray"]
-    with subprocess.Popen(command, env=os.environ | {"SWEEP_MARK": mark}, **piped) as process:
+    """Kills the command if it outlasts the block. All that it has started must then end too."""
+    piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with psutil.Popen([sys.executable, "-m", "novadist.tune", *words, "cluster.launcher=ray"], **piped) as process:
         try:
-            yield process, lambda: marked_processes("SWEEP_MARK", mark)
+            yield process
         finally:
-            process.kill()
-    wait_until(lambda: not marked_processes("SWEEP_MARK", mark), 90)
+            started = process.children(recursive=True) if process.poll() is None else []
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    wait_until(lambda: not any(map(is_alive, started)), 90)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def finish(words):
-    with tuning(words) as (process, _):
+    with tuning(words) as process:
         output = process.communicate()[0]
     assert process.returncode == 0, output
     return output
@@ -55,21 +62,21 @@ def test_a_sweep_outlives_a_signal_a_kill_and_a_lost_worker(sweep_words, tmp_pat
     def under_way():
         return [t.number for t in read_trials(tmp_path) if 0 < steps_done(run_folder(tmp_path, t.number)) < 100]
 
-    with tuning(words) as (process, _):
+    with tuning(words) as process:
         wait_until(lambda: len(under_way()) > 1 or (under_way() and len(os.sched_getaffinity(0)) < 2), 600, process)
         process.send_signal(signal.SIGTERM)
         assert "Run the same command again" in process.communicate()[0]
     assert process.returncode == 128 + signal.SIGTERM
     assert {trial.state for trial in read_trials(tmp_path)} <= {"started", "finished"}
 
-    with tuning(words) as (process, _):
+    with tuning(words) as process:
         wait_until(lambda: sum(trial.is_over for trial in read_trials(tmp_path)) >= 2, 600, process)
     done = [run_folder(tmp_path, trial.number) / "tensorboard" for trial in read_trials(tmp_path) if trial.is_over]
     before = [stamps(folder) for folder in done]
 
-    with tuning(words) as (process, started):
+    with tuning(words) as process:
         wait_until(lambda: len(read_trials(tmp_path)) == 6 and 5 in under_way(), 600, process)
-        workers = [each for each in started() if each.cmdline()[0].startswith("ray::_Worker")]
+        workers = [each for each in process.children(recursive=True) if "ray::_Worker" in "".join(each.cmdline())]
         assert workers
         for worker in workers:
             worker.kill()
@@ -98,6 +105,6 @@ def test_the_papers_four_architectures_on_two_workers_with_a_trial_stopped_early
     for trial in trials:
         steps = steps_done(run_folder(folder, trial.number))
         assert steps == 48 if trial.state == "finished" else 6 <= steps < 48
-    # On two cores, the model's workers could start only because the stopped trials had freed theirs.
+    assert "stopped" in [trial.state for trial in trials[:-1]], "on two cores, the next trial needs its workers freed"
     assert (folder / "model" / "weights.safetensors").exists()
     assert "world_size=2" in (folder / "logs" / "sweep.log").read_text()

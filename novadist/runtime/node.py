@@ -74,10 +74,11 @@ def _start_ray(plan: Plan, heads: bool, home: dict[str, str]) -> subprocess.Pope
     else:
         flags["address"] = f"{plan.address}:{plan.port}"
     metrics = dict(zip(("AUTOSCALER_METRIC_PORT", "DASHBOARD_METRIC_PORT"), map(str, metric_ports), strict=True))
+    own = {"RAY_ADDRESS": f"{plan.address}:{plan.port}"}  # or Ray's helpers search the node, and find other jobs' too
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *["--head", "--no-monitor"] * heads]
     return subprocess.Popen(
         command + [f"--{name}={value}" for name, value in flags.items()],
-        env=os.environ | home | metrics | _network(address),
+        env=os.environ | home | own | metrics | _network(address),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,  # its advice is to run `ray stop`, which would end other jobs' Rays too
     )

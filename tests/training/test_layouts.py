@@ -21,7 +21,6 @@ from tests.runtime.runs import assert_identical
 
 STAGES = [[f"zero.stage={stage}"] for stage in range(4)]
 OFFLOADED = [[*stage, "zero.offload=true"] for stage in STAGES[1:]]
-THRIFTY = ["train.accumulate=2", "train.activation_checkpointing=true"]
 # Five clips a domain never split evenly, and 40 source clips make the ninth step refresh the prototypes.
 SHORT = ["encoder.dropout=0", "train.batch_size=5", "data.source_split=train", "train.max_steps=10"]
 SHORT += ["data.max_seconds=0.8", "run.keep_checkpoints=9", "run.epoch_checkpoint_seconds=0"]
@@ -32,6 +31,10 @@ RECIPES = {
     "jdot": ["default", "adapt.method=jdot"],
     "adversarial": ["default", "adapt.method=adversarial"],
 }
+
+
+def thrifty(layouts):
+    return [[*layout, "train.accumulate=2", "train.activation_checkpointing=true"] for layout in layouts]
 
 
 def zero_engine(job, ranks):
@@ -118,7 +121,8 @@ def assert_same_gradients(gradients, expected_gradients, where):
         *(pytest.param(name, size, STAGES, id=f"{name}-{size}") for name in list(RECIPES)[:2] for size in (1, 2, 3)),
         *(pytest.param(name, 2, STAGES[3:], id=f"{name}-2") for name in list(RECIPES)[2:]),
         pytest.param("fine-tuned", 2, OFFLOADED, id="offloaded"),
-        pytest.param("fine-tuned", 2, [[*layout, *THRIFTY] for layout in STAGES + OFFLOADED[1:]], id="thrifty"),
+        pytest.param("fine-tuned", 2, thrifty(STAGES[2:]), id="thrifty"),
+        pytest.param("fine-tuned", 2, thrifty(STAGES[:2] + OFFLOADED[1:]), id="thrifty-more", marks=pytest.mark.slow),
     ],
 )
 def test_losses_and_gradients_agree_across_ranks_and_stages(job_in, reference, tmp_path, name, size, layouts):
@@ -183,7 +187,7 @@ def test_two_workers_checkpoint_resumes_on_one(job_in, reference, tmp_path):
 
 def test_resuming_mid_epoch_on_the_same_layout_is_bit_identical(job_in, tmp_path):
     settings = ["encoder.dropout=0.2", "train.max_steps=4", "run.checkpoint_minutes=0"]
-    cases = [("fine-tuned", *layout, *settings) for layout in [*STAGES, [*OFFLOADED[2], *THRIFTY]]]
+    cases = [("fine-tuned", *layout, *settings) for layout in STAGES + thrifty(OFFLOADED[2:])]
     cases.append(("default", "zero.stage=2", *settings))
     whole = [job_in(tmp_path / f"whole{number}", *case) for number, case in enumerate(cases)]
     on_ranks(2, each_job, whole)

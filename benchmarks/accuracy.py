@@ -11,6 +11,7 @@ import argparse
 import json
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import spearmanr
 
 import novadist
 from benchmarks.linear import LABELS, linear_ua
@@ -156,6 +158,7 @@ class Bench:
             named = logits_of(read_snapshot(job, stage)[0], 1, scored).argmax(1)
             found[stage] = headline(confusion(scored.label, named, len(job.classes)))["ua"]
         shutil.rmtree(folder)
+        found["calibration_error"] = summary["scores"][-1]["calibration_error"]
         return found | {"ua": found[summary["kept"]], "kept": summary["kept"], "judged": summary["label_free_score"]}
 
 
@@ -167,6 +170,17 @@ def suggested(job: Job) -> np.ndarray:
     begin(inputs, learner)
     features = Survey(inputs, Engine(learner, job.config.train)).whole(job.target, features=True).features
     return typical_clips(features.double().numpy(), speaker_numbers(job.datasets[1]), LABELS, job.config.seed)
+
+
+def rank_correlation(bench: Bench) -> float:
+    """Over all runs so far on each whole target without labels."""
+    names = {*TABLES["main"], *TABLES["ablations"]} - {"default, 25 labels"}
+    points = defaultdict(set)
+    for key, result in bench.results.items():
+        name, pair, _ = key.split(" | ")
+        if name in names:
+            points[pair] |= {(score, result[stage]) for stage, score in result["judged"].items()}
+    return float(np.mean([spearmanr(list(found))[0] for found in points.values()]))
 
 
 def table(bench: Bench, name: str, groups: dict[str, list[str]], seeds: int) -> str:
@@ -188,6 +202,10 @@ def table(bench: Bench, name: str, groups: dict[str, list[str]], seeds: int) -> 
             fell = sum(result["kept"] == "unadapted" for result in runs)
             notes.append(f"{label}: fell back in {fell} of {len(runs)} runs.")
             rows += [row(f"{label}, before any fallback", found, "trained")] * bool(fell)
+            if name == "main":
+                rows.append(row(f"{label}: calibration error, %", found, "calibration_error"))
+    if name == "main":
+        notes.append(f"Spearman's ρ of the label-free score with UA, mean over pairs: {rank_correlation(bench):.2f}.")
     header = [cell for group, pairs in groups.items() for cell in (*(p.replace(":", " → ") for p in pairs), group)]
     return "\n".join([f"### {name}\n", markdown_table(["UA %", *header], rows), "", *notes, ""])
 

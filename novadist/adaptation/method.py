@@ -89,6 +89,10 @@ class Method(nn.Module):
     def refreshes_each_epoch(self) -> bool:
         return True
 
+    def tried_on_labels(self) -> tuple[int, int]:
+        """How many given labels the method got right when they were hidden from it, and how many it tried."""
+        return 0, 0
+
     def critic(self) -> nn.Module | None:
         """Layers of the method's own on each clip's pooled vector. They are trained with the network, and not saved."""
         return None

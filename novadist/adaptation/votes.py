@@ -16,6 +16,7 @@ GROUP = 2048
 RIDGE = 2.0
 NEIGHBOURS = 8
 ROUNDS = 20
+FOLDS = 5
 # The weights of the standardised distances and of the arousal hint, and how much of the hint lasts.
 ANCHOR, HINT, LASTING_HINT = 1.4, 1.2, 0.3
 # Estimated shares lean this far towards equal ones, or a class that the source explains badly would dwindle away.
@@ -111,3 +112,14 @@ def voted_labels(voters: Voters, arousal: Tensor, shares: Tensor | None, options
         labels = sinkhorn(-scores, expected, epsilon, options.iterations, options.strictness) * len(labels)
     labels[known] = answers
     return labels, marginal_error(labels, expected)
+
+
+def cross_validate(voters: Voters, arousal: Tensor, shares: Tensor | None, options: AdaptOptions) -> Tensor:
+    """For each labelled clip, whether the vote names it rightly when its label and a few others are hidden."""
+    right = []
+    for hidden in (voters.given >= 0).nonzero()[:, 0].chunk(FOLDS):
+        labels, _ = voted_labels(
+            voters._replace(given=voters.given.index_fill(0, hidden, -1)), arousal, shares, options
+        )
+        right.append(labels[hidden].argmax(1) == voters.given[hidden])
+    return torch.cat(right)

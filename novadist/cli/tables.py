@@ -34,6 +34,8 @@ def verdict(summary: dict[str, Any]) -> list[str]:
     change = f"{judged['unadapted']:.3f} unadapted, {judged['trained']:.3f} adapted"
     if summary["kept"] == "unadapted":
         return [f"Adaptation did not raise the label-free score ({change}), so the UNADAPTED model is kept."]
+    if judged["unadapted"] > judged["trained"]:
+        return [f"The adapted model is kept because it had labels, which the label-free score ({change}) ignores."]
     return [f"The label-free score favours adaptation ({change}), so the adapted model is kept."]
 
 

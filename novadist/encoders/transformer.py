@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from novadist.encoders.dropout import Dropout, dropout
 from novadist.encoders.packing import Lengths
 from novadist.errors import NovadistError
 
@@ -35,6 +36,15 @@ class BlockShape:
         return nn.LayerNorm(self.width, eps=self.norm_epsilon)
 
 
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
+    """One clip's (heads, frames, width)."""
+    if query.device.type != "cpu" or not (rate or query.requires_grad):
+        return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias, rate)[0]
+    # On a CPU the fused kernel has no dropout, and its backward pass in bfloat16 is several times slower than this.
+    scores = query * query.shape[-1] ** -0.5 @ key.mT
+    return dropout((scores if bias is None else scores + bias).softmax(-1), rate) @ value
+
+
 class Attention(nn.Module):
     """Self-attention within each clip. `gate` scales a position bias for each frame and head."""
 
@@ -50,13 +60,12 @@ class Attention(nn.Module):
         biases: list[Tensor | None] = [None] * len(clips)
         if self.gate is not None and bias is not None:
             gates = self.gate(frames).split(list(lengths))
-            biases = [gate.T[None, :, :, None] * bias[:, : len(gate), : len(gate)] for gate in gates]
-        dropout = self.shape.attention_dropout if self.training else 0.0
+            biases = [gate.T[:, :, None] * bias[:, : len(gate), : len(gate)] for gate in gates]
+        rate = self.shape.attention_dropout if self.training else 0.0
         mixed = []
         for clip, clip_bias in zip(clips, biases, strict=True):
-            query, key, value = (part.transpose(0, 1)[None] for part in clip.unbind(1))  # (1, heads, frames, width)
-            attended = functional.scaled_dot_product_attention(query, key, value, clip_bias, dropout)
-            mixed.append(attended[0].transpose(0, 1))
+            query, key, value = (part.transpose(0, 1) for part in clip.unbind(1))
+            mixed.append(_attend(query, key, value, clip_bias, rate).transpose(0, 1))
         return self.out(torch.cat(mixed).flatten(1))
 
 
@@ -68,10 +77,10 @@ class Block(nn.Module):
         self.attention_norm = shape.norm()
         self.up = nn.Linear(shape.width, shape.inner_width)
         self.activation = activation(shape.activation)
-        self.inner_dropout = nn.Dropout(shape.inner_dropout)
+        self.inner_dropout = Dropout(shape.inner_dropout)
         self.down = nn.Linear(shape.inner_width, shape.width)
         self.feed_norm = shape.norm()
-        self.dropout = nn.Dropout(shape.dropout)
+        self.dropout = Dropout(shape.dropout)
         self.adapter = adapter
 
     def _feed(self, frames: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 BINS = 10
 
@@ -20,7 +20,18 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.exp(minimize_scalar(surprise, bounds=(-4, 4), method="bounded").x))
 
 
-def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+def temperature_for_accuracy(logits: np.ndarray, right: int, tried: int) -> float:
+    """The divisor of the logits under which the mean confidence is the accuracy, by Laplace's rule of succession."""
+
+    def gap(log_temperature: float) -> float:
+        confidence = softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1).max(1).mean()
+        return float(abs(confidence - (right + 1) / (tried + 2)))
+
+    return float(np.exp(minimize_scalar(gap, bounds=(-4, 4), method="bounded").x))
+
+
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
     """The expected calibration error: the mean gap between confidence and accuracy, over ten equal bins."""
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))

@@ -29,7 +29,7 @@ def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: 
     probabilities = np.stack([heard.probabilities for heard in hear_rows(model, dataset, clips.row, listener)])
     predicted = probabilities.argmax(1)
     return scores(clips.label, predicted, model.classes) | {
-        "calibration_error": calibration_error(probabilities.max(1), predicted == clips.label),
+        "calibration_error": calibration_error(probabilities, clips.label),
         "classes": model.classes,
         "clips_also_in_source": int(is_marked(dataset, clips.row, model.source_audio).sum()),
         "clips_left_out": len(clips_of([dataset], 0, split)) - len(clips),

@@ -38,5 +38,5 @@ def steadiness(first: np.ndarray, second: np.ndarray, classes: int) -> float:
 
 
 def combined(reverse: float, steady: float) -> float:
-    """Higher is better. Two signs that are both worse than chance must not multiply to a good score."""
-    return reverse * max(steady, 0.0)
+    """Higher is better. Steadiness counts twice, because reverse validation flatters the source's own classifier."""
+    return reverse * max(steady, 0.0) ** 2

@@ -1,32 +1,20 @@
 """From a run's weights to its `model/`."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from novadist.data.clips import UNLABELLED, Clips, clips_of
-from novadist.evaluation.calibration import fit_temperature
+from novadist.data.clips import UNLABELLED, Clips
 from novadist.evaluation.leakage import audio_marks
 from novadist.inference.card import model_card
 from novadist.inference.saved import GIVEN_AUDIO, SOURCE_AUDIO, Calibration, Description, Domain, save_model
 from novadist.training.inputs import Inputs
-from novadist.training.job import Job
-from novadist.training.snapshots import Snapshot
-from novadist.training.summary import logits_of
 
 
-def _calibrate(job: Job, snapshot: Snapshot) -> Calibration:
-    sources = range(len(job.config.data.source) if job.source_split == "train" else 0)
-    clips = Clips.join([clips_of(job.datasets, position, "heldout", job.classes) for position in sources])
-    if not len(clips):
-        return Calibration(temperature=1.0, basis="nothing")
-    logits = np.concatenate([logits_of(snapshot, position, clips[clips.dataset == position]) for position in sources])
-    return Calibration(temperature=fit_temperature(logits, clips.label), basis="held-out source speakers")
-
-
-def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], snapshot: Snapshot, summary: dict) -> None:
+def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summary: dict[str, Any]) -> None:
     """`learned` has the head's weights, and the encoder's where they are no longer the pretrained ones."""
     job = inputs.job
     tuned = any(name.startswith("context.") for name in learned)
@@ -44,7 +32,7 @@ def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], snaps
         domains=[Domain(name=domain.name, fingerprint=domain.fingerprint) for domain in job.domains],
         max_seconds=job.config.data.max_seconds,
         precision="bf16" if inputs.precision == torch.bfloat16 else "fp32",
-        calibration=_calibrate(job, snapshot),
+        calibration=Calibration(**summary["calibration"]),
     )
     save_model(folder, description, weights)
     counts = np.bincount(Clips.join([job.source, job.target]).dataset, minlength=len(job.datasets))

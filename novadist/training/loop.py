@@ -10,7 +10,7 @@ from torch import nn
 
 from novadist.adaptation.method import Method, Setting, method_class
 from novadist.collectives import Collectives
-from novadist.data.clips import Clips
+from novadist.data.clips import UNLABELLED, Clips
 from novadist.model.head import Head, geometry_of
 from novadist.progress import Listener, Progress, ignore
 from novadist.training.batches import training_batches
@@ -52,7 +52,7 @@ def build(job: Job, inputs: Inputs) -> tuple[Learner, Method]:
     return Learner(context, head, method.critic()).to(ranks.device), method
 
 
-def _conclude(survey: Survey, journal: Journal) -> None:
+def _conclude(survey: Survey, journal: Journal, method: Method) -> None:
     """Choose between the unadapted and the trained model, and only then score and save it."""
     inputs, job = survey.inputs, survey.inputs.job
     snapshots = {"trained": take_snapshot(survey)}
@@ -61,12 +61,14 @@ def _conclude(survey: Survey, journal: Journal) -> None:
     kept = "trained"
     if job.compares:
         snapshots["unadapted"], first_head = read_snapshot(job, "unadapted")
-        kept = "unadapted" if snapshots["unadapted"].score > snapshots["trained"].score else "trained"
-    summary = summarise(job, snapshots, kept)
+        # Given labels are better evidence than a score that cannot see them.
+        if snapshots["unadapted"].score > snapshots["trained"].score and (job.target.label == UNLABELLED).all():
+            kept = "unadapted"
+    summary = summarise(job, snapshots, kept, method.tried_on_labels())
     weights = journal.final_weights() if kept == "trained" else first_head
     journal.publish(snapshot_file("trained"), lambda path: write_snapshot(path, snapshots["trained"], {}))
     if job.saves_model:
-        journal.publish("model", lambda folder: export_model(folder, inputs, weights, snapshots[kept], summary))
+        journal.publish("model", lambda folder: export_model(folder, inputs, weights, summary))
     journal.finish(summary)
 
 
@@ -117,4 +119,4 @@ def train(
         note = f"epoch {epoch + 1}, loss {row['loss']:.3f}"
         listener(Progress("training", step, job.steps, note, row.get("label_free_score")))
 
-    _conclude(survey, journal)
+    _conclude(survey, journal, method)

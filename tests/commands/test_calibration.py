@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from novadist.evaluation.calibration import calibration_error, fit_temperature
+from novadist.evaluation.calibration import calibration_error, fit_temperature, temperature_for_accuracy
 
 
 @pytest.mark.parametrize("temperature", [0.3, 1.0, 4.0])
@@ -19,5 +19,13 @@ def test_a_few_right_answers_do_not_make_a_model_certain():
 
 
 def test_calibration_error_by_hand():
-    confidence, right = np.array([0.95, 0.95, 1.0, 0.55]), np.array([True, False, True, True])
-    assert calibration_error(confidence, right) == pytest.approx((0.9 + 0.45) / 4)
+    confidence = np.array([0.95, 0.95, 1.0, 0.55])
+    probabilities = np.stack([confidence, 1 - confidence], axis=1)
+    assert calibration_error(probabilities, np.array([0, 1, 0, 0])) == pytest.approx((0.9 + 0.45) / 4)
+
+
+def test_mean_confidence_meets_the_accuracy_on_given_labels():
+    logits = np.random.default_rng(0).normal(size=(200, 5))
+    assert softmax(logits / temperature_for_accuracy(logits, 20, 28), axis=1).max(1).mean() == pytest.approx(
+        0.7, abs=1e-3
+    )

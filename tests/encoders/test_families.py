@@ -50,6 +50,7 @@ def test_packed_output_and_gradients_match_single_clips(tiny_encoder, name, laye
     ours, theirs = load(tiny_encoder(name), layers=layers), transformers.AutoModel.from_pretrained(tiny_encoder(name))
     expected = [torch.cat([their_layers(theirs, clip)[layer][0] for layer in layers], dim=1) for clip in clips()]
     frames, lengths = ours(clips())
+    assert_close(torch.no_grad()(ours)(clips())[0], frames, atol=1e-4, rtol=1e-4)  # attention takes another path
     assert lengths == [len(clip) for clip in expected]
     assert lengths == [family(ours.spec.family).frame_count(ours.spec, len(clip)) for clip in clips()]
     assert ours.front(clips())[0].shape[1] == family(ours.spec.family).frame_width(ours.spec)

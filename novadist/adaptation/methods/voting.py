@@ -8,7 +8,7 @@ from novadist.adaptation.arousal import arousal_levels
 from novadist.adaptation.method import Method, Seen, Setting, Surveyor, Terms
 from novadist.adaptation.prototypes import Prototypes
 from novadist.adaptation.shares import stated_shares
-from novadist.adaptation.votes import GROUP, Voters, centre_speakers, voted_labels, voting_groups
+from novadist.adaptation.votes import GROUP, Voters, centre_speakers, cross_validate, voted_labels, voting_groups
 
 # A class that transport all but emptied must not get a huge weight: this much is added to its relative share.
 WEIGHT_FLOOR = 0.05
@@ -24,6 +24,10 @@ class Adaptation(Method):
         self.prototypes = Prototypes(setting)
         self.labels = nn.Buffer(torch.zeros(len(setting.target.corpus), len(setting.classes)))
         self.marginal_error = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.trials = nn.Buffer(torch.zeros(2, dtype=torch.long))
+
+    def tried_on_labels(self) -> tuple[int, int]:
+        return int(self.trials[0]), int(self.trials[1])
 
     @property
     def refreshes_each_epoch(self) -> bool:
@@ -45,7 +49,10 @@ class Adaptation(Method):
         )
         voters = Voters(self.prototypes(pooled), features, seen.labels, efforts[:, 0])
         shares = stated_shares(setting.options, setting.classes, setting.source_prior)
-        labels, error = voted_labels(voters, arousal_levels(setting.classes), shares, setting.options)
+        problem = (voters, arousal_levels(setting.classes), shares, setting.options)
+        labels, error = voted_labels(*problem)
+        if (own := seen.labels[seen.labels >= 0]).numel() and labelled[0] in group:  # once for each corpus
+            self.trials.add_(torch.tensor([int(cross_validate(*problem).sum()), len(own)], device=self.trials.device))
         self.marginal_error.add_(error * len(group) / len(self.labels))
         # Classes count alike, as they do in UA.
         weighted = labels / (labels.shape[1] * labels.mean(0) + WEIGHT_FLOOR)

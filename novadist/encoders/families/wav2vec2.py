@@ -1,12 +1,13 @@
 """wav2vec 2.0, which is also the architecture of voc2vec and MMS."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from novadist.encoders.packing import Lengths, owners
+from novadist.encoders.dropout import Dropout
+from novadist.encoders.packing import Lengths, convolve, owners
 from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Block, BlockShape, Transformer, activation
 
@@ -43,19 +44,33 @@ class FrontEnd(nn.Module):
             nn.Conv1d(*shape, bias=config["conv_bias"])
             for shape in zip([1, *widths], widths, config["conv_kernel"], config["conv_stride"], strict=False)
         )
-        over_time = config["feat_extract_norm"] == "group"
+        self.over_time = over_time = config["feat_extract_norm"] == "group"
         self.norms = nn.ModuleList([nn.GroupNorm(widths[0], widths[0])] if over_time else map(nn.LayerNorm, widths))
         self.activation = activation(config["feat_extract_activation"])
 
+    def _first_with_group_norm(self, waveform: Tensor) -> Tensor:
+        """The first layer is linear, so its output's statistics follow from those of its few inputs.
+
+        That folds the norm into the weights, and spares three passes over the largest tensor of the encoder.
+        """
+        convolution, norm = cast(nn.Conv1d, self.convolutions[0]), cast(nn.GroupNorm, self.norms[0])
+        taps = waveform.unfold(0, convolution.kernel_size[0], convolution.stride[0])
+        taps, weight = taps - taps.mean(0), convolution.weight[:, 0].double()
+        variance = (weight @ (taps.double().T @ taps.double() / len(taps)) * weight).sum(1)
+        return functional.linear(
+            taps, (weight * (norm.weight / (variance + norm.eps).sqrt())[:, None]).float(), norm.bias
+        )
+
     def forward(self, waveform: Tensor) -> Tensor:
-        hidden = waveform[None, None]  # (1, channels, time)
-        for index, convolution in enumerate(self.convolutions):
-            hidden = convolution(hidden)
-            if index < len(self.norms):
-                norm = self.norms[index]
-                hidden = norm(hidden.mT).mT if isinstance(norm, nn.LayerNorm) else norm(hidden)
-            hidden = self.activation(hidden)
-        return hidden[0].T
+        frames = waveform[:, None]
+        for index, convolution in enumerate(cast(list[nn.Conv1d], self.convolutions)):
+            if index == 0 and self.over_time:
+                frames = self._first_with_group_norm(waveform)
+            else:
+                frames = convolve(frames, convolution.weight, convolution.bias, stride=convolution.stride[0])
+                frames = frames if self.over_time else self.norms[index](frames)
+            frames = self.activation(frames)
+        return frames
 
 
 class _StoredBatchNorm(nn.Module):
@@ -93,8 +108,8 @@ class PositionConvolution(nn.Module):
         gap = self.kernel // 2
         places = torch.arange(len(frames), device=frames.device) + gap * owners(lengths, frames.device)
         spaced = frames.new_zeros(len(frames) + gap * (len(lengths) - 1), frames.shape[1]).index_copy(0, places, frames)
-        mixed = functional.conv1d(spaced.T[None], weight, self.bias, padding=gap, groups=self.groups)
-        return self.activation(mixed[0].T.index_select(0, places))
+        mixed = convolve(spaced, weight, self.bias, padding=gap, groups=self.groups)
+        return self.activation(mixed.index_select(0, places))
 
 
 class Stem(nn.Module):
@@ -104,10 +119,10 @@ class Stem(nn.Module):
         normed = config.get("feat_proj_layer_norm", True)
         self.input_norm = nn.LayerNorm(inputs, eps=shape.norm_epsilon) if normed else nn.Identity()
         self.projection = nn.Linear(inputs, shape.width)
-        self.input_dropout = nn.Dropout(config["feat_proj_dropout"])
+        self.input_dropout = Dropout(config["feat_proj_dropout"])
         self.position = PositionConvolution(config)
         self.output_norm = nn.Identity() if shape.norm_first else shape.norm()
-        self.dropout = nn.Dropout(shape.dropout)
+        self.dropout = Dropout(shape.dropout)
 
     def forward(self, frames: Tensor, lengths: Lengths) -> Tensor:
         frames = self.input_dropout(self.projection(self.input_norm(frames)))

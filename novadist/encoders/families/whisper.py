@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 from torchaudio.transforms import MelSpectrogram
 
+from novadist.encoders.dropout import Dropout
 from novadist.encoders.packing import Lengths
 from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Block, BlockShape, Transformer
@@ -50,7 +51,7 @@ class FrontEnd(nn.Module):
 class Stem(nn.Module):
     def __init__(self, dropout: float) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, frames: Tensor, lengths: Lengths) -> Tensor:
         return self.dropout(frames)

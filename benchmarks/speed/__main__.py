@@ -1,0 +1,44 @@
+"""The table of docs/performance.md.
+
+    python -m benchmarks.speed SOURCE.csv TARGET.csv WORK [--only NAME ...] [--repeats 2]
+
+The manifests list real audio in five classes. Run it on a quiet machine; it needs about 20 GiB of memory.
+"""
+
+import argparse
+import multiprocessing
+from pathlib import Path
+
+from benchmarks.speed import predicting, scaling, training
+from benchmarks.speed.common import Setup
+
+PARTS = {
+    "fine-tuning": training.fine_tuning,
+    "architectures": training.architectures,
+    "odd-clips": training.odd_clips,
+    "frozen": training.frozen,
+    "workers": scaling.workers,
+    "predicting": predicting.predicting,
+    "starting": scaling.starting,
+    "growth": scaling.growth,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in ("source", "target", "work"):
+        parser.add_argument(name, type=lambda text: Path(text).resolve())
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--repeats", type=int, default=2)
+    arguments = parser.parse_args()
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    multiprocessing.set_forkserver_preload(["benchmarks.speed.scaling"])
+    setup = Setup(arguments.source, arguments.target, arguments.work, arguments.repeats)
+    print("| Work | novadist | Peer | Result |\n| --- | --- | --- | --- |")
+    for name in arguments.only:
+        for row in PARTS[name](setup):
+            print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

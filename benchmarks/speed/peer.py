@@ -1,0 +1,92 @@
+"""The peer: the paper's recipe from stock parts, on padded batches.
+
+transformers' model under bf16 autocast with SDPA where the family has it, a frozen front end, fused AdamW, a
+vectorised head and POT. Source and target take separate passes, which pads less than one would.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import ot
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss, one_hot
+from transformers import AutoModel, Wav2Vec2FeatureExtractor
+
+from novadist.collectives import Collectives
+from novadist.encoders.encoder import native_precision
+from novadist.geometry.frechet import frechet_means
+from novadist.geometry.poincare import PoincareBall
+
+BALL, CLASSES = PoincareBall(1.0), 5
+Padded = tuple[Tensor, Tensor]
+
+
+class PaddedEncoder(nn.Module):
+    def __init__(self, name: str, layers: int) -> None:
+        super().__init__()
+        self.model = AutoModel.from_pretrained(name, num_hidden_layers=layers, layerdrop=0.0, apply_spec_augment=False)
+        self.model.freeze_feature_encoder()
+        self.extractor = Wav2Vec2FeatureExtractor(return_attention_mask=True)
+
+    def forward(self, clips: list[np.ndarray]) -> Padded:
+        """Frames (clips, longest, width), and which of them are real."""
+        batch = self.extractor(clips, sampling_rate=16_000, padding=True, return_tensors="pt")
+        with torch.autocast("cpu", enabled=native_precision(torch.device("cpu")) == torch.bfloat16):
+            frames = self.model(**batch).last_hidden_state
+        return frames, self.model._get_feature_vector_attention_mask(frames.shape[1], batch.attention_mask)
+
+
+class PaddedHead(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project, self.squeeze, self.classify = nn.Linear(width, 256), nn.Linear(256, 128), nn.Linear(128, CLASSES)
+        self.words = nn.Parameter(torch.randn(256, 256) / 32)
+        self.log_alpha, self.query = nn.Parameter(torch.zeros(1)), nn.Parameter(torch.zeros(128))
+
+    def forward(self, frames: Tensor, real: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        tangent, words = BALL.bound(self.project(frames.float())), BALL.bound(self.words)
+        points = BALL.exp0(tangent)
+        with torch.no_grad():
+            codes = BALL.nearest(points.flatten(0, 1), BALL.exp0(words)).view(real.shape)
+        chosen = nn.functional.embedding(codes, words)
+        errors = mse_loss(chosen, tangent.detach(), reduction="none").mean(2)
+        errors = errors + 0.25 * mse_loss(tangent, chosen.detach(), reduction="none").mean(2)
+        fused = BALL.log0(BALL.add(points, BALL.exp0(tangent + (chosen - tangent).detach())))
+        narrow = BALL.bound(self.squeeze(fused))
+        narrow = BALL.bound(narrow * (narrow.norm(dim=2, keepdim=True) + 1e-8) ** (self.log_alpha.exp() - 1))
+        pooled = ((narrow @ self.query).masked_fill(~real, -torch.inf).softmax(1)[:, None] @ narrow)[:, 0]
+        return self.classify(pooled), BALL.exp0(pooled.double()), errors[real]
+
+
+class Peer:
+    """`source` and `target` turn rows of their dataset into padded frames."""
+
+    def __init__(
+        self, width: int, source: Callable[..., Padded], target: Callable[..., Padded], tuned: nn.Module
+    ) -> None:
+        self.source, self.target, self.head = source, target, PaddedHead(width)
+        self.modules = nn.ModuleList([tuned, self.head])
+        self.parameters = [parameter for parameter in self.modules.parameters() if parameter.requires_grad]
+        self.optimiser = torch.optim.AdamW(self.parameters, 3e-5, (0.9, 0.98), fused=True)
+
+    @torch.no_grad()
+    def refresh(self, batches: list[np.ndarray], labels: Tensor) -> None:
+        self.modules.eval()
+        points = torch.cat([self.head(*self.source(rows))[1] for rows in batches])
+        self.prototypes = frechet_means(BALL, points, one_hot(labels[np.concatenate(batches)], CLASSES), Collectives())
+
+    def step(self, source_rows: np.ndarray, labels: Tensor, target_rows: np.ndarray) -> None:
+        self.modules.train()
+        logits, _, source_errors = self.head(*self.source(source_rows))
+        guesses, points, target_errors = self.head(*self.target(target_rows))
+        cost = BALL.squared_distance(points[:, None], self.prototypes)
+        scaled = (cost / cost.max()).detach().numpy()
+        plan = torch.from_numpy(
+            ot.sinkhorn(ot.unif(len(cost)), ot.unif(CLASSES), scaled, 0.05, numItermax=50, warn=False)
+        )
+        loss = cross_entropy(logits, labels[source_rows]) + torch.cat([source_errors, target_errors]).mean()
+        (loss + (plan * (cost - guesses.log_softmax(1))).sum()).backward()
+        nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
+        self.optimiser.step()
+        self.optimiser.zero_grad()

@@ -1,0 +1,60 @@
+"""`predict` on files beside transformers' audio-classification pipeline, in seconds of audio for each second."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+import torch
+from transformers import pipeline
+
+import novadist
+from benchmarks.speed.common import BASE, Row, Setup, ratio, seconds_of, spread
+from novadist.collectives import Collectives
+from novadist.corpora.files import find_audio
+from novadist.corpora.source import list_source
+from novadist.training.loop import train
+
+
+def _classify(classifier: object, batch_size: int, files: list[Path]) -> None:
+    read = (soundfile.read(file, dtype="float32", always_2d=True) for file in files)
+    classifier([soxr.resample(audio.mean(1), rate, 16_000) for audio, rate in read], batch_size=batch_size)
+
+
+def predicting(setup: Setup) -> Iterator[Row]:
+    job = replace(
+        setup.job("encoder.freeze=true", "train.max_steps=1", "adapt.method=none", clips=(5, 5)), saves_model=True
+    )
+    train(job, Collectives())
+    model, random = novadist.load(job.folder, "cpu"), np.random.default_rng(0)
+    listed = [[Path(r.file) for r in list_source(m).records] for m in (setup.source_manifest, setup.target_manifest)]
+    mixed = [*random.permutation(listed[1])[:300], *random.permutation(listed[0])][:1000]
+    mixed = list(random.permutation(mixed))
+    for name in ("short", "long"):
+        setup.dataset(name)
+    inputs = {
+        "1,000 mixed clips": np.array_split(mixed, 5),
+        "200 clips under 1 s": np.array_split(find_audio(setup.work / "short-audio"), 3),
+        "6 clips of 10-30 s": np.array_split(find_audio(setup.work / "long-audio")[:6], 3),
+        "a single clip": [[file] for file in mixed[:9]],
+    }
+    classifiers = {
+        t: pipeline("audio-classification", BASE, dtype=t, device="cpu") for t in (torch.bfloat16, torch.float32)
+    }
+    settings = {
+        f"{str(dtype)[6:]}, batch {size}": partial(_classify, classifiers[dtype], size)
+        for dtype, size in ((torch.bfloat16, 1), (torch.bfloat16, 4), (torch.bfloat16, 16), (torch.float32, 1))
+    }
+    for title, parts in inputs.items():
+        trial = list(parts[0][:16])
+        model.predict(trial)
+        best = min(settings, key=lambda name: seconds_of(settings[name], trial))
+        ours, peer = [], []
+        for files in map(list, parts):
+            audio = sum(soundfile.info(file).duration for file in files)
+            ours.append(audio / seconds_of(model.predict, files))
+            peer.append(audio / seconds_of(settings[best], files))
+        yield Row(f"Predicting {title}, wav2vec2-base", spread(ours), f"{spread(peer)}; {best}", ratio(ours, peer))

@@ -104,7 +104,7 @@ def curves(title: str, series: Mapping[str, Sequence[tuple[float, float]]], span
     steps, values = zip(*(point for points in thinned.values() for point in points), strict=True)
     plot = Plot(linear_scale([0, 4, *steps]), linear_scale([*values, *spans]))
     marks = [
-        plot.line(points, number) if len(points) > 1 else plot.dot(*points[0], number=number)
+        plot.line(points, number) if len(points) > 1 else plot.dot(points[0][0], points[0][1], number)
         for number, points in enumerate(thinned.values())
     ]
     return plot.drawn(title, "step", marks, list(thinned))

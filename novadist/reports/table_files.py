@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from novadist.data.spreadsheet import printable, write_csv
 from novadist.files import atomic
@@ -32,7 +32,7 @@ class Table(NamedTuple):
     left: int
     """How many of the first columns are text."""
     caption: str
-    records: list[dict[str, object]]
+    records: list[dict[str, Any]]
     """The same rows for programs: one number to a cell, in full precision."""
 
 

@@ -73,6 +73,8 @@ class _Worker(tune.Trainable):
         try:
             result = self._results.get(timeout=HEARTBEAT_SECONDS)
         except queue.Empty:
+            if not self._thread.is_alive() and self._results.empty():
+                raise RuntimeError("The trial's thread ended with no outcome.") from None
             result = {"note": self._note}
         self._awaits_verdict = "rung" in result
         return result

@@ -118,6 +118,10 @@ def load_study(name: str, overrides: Sequence[str] = ()) -> Study:
     file, command = read_layers(path, overrides, ("study", "variants"))
     pinned, section = dict(command.training), file.sections["study"] | command.sections["study"]
     section |= {_LISTS[key]: pinned.pop(key) for key in _LISTS if key in pinned}
+    if lacking := [key for key in ("sources", "targets") if key not in without_nulls(section)]:
+        raise NovadistError(
+            f"The study names no {lacking[0]}. Set study.{lacking[0]} in {path}, or on the command line."
+        )
     options = checked(_Sections, {"study": without_nulls(section)}).study
     validate(with_recipe(file.training, path.parent)[1] | pinned)  # so that a slip here is not laid at a variant's door
     given = file.sections["variants"] | command.sections["variants"] or {"default": {}}

@@ -112,6 +112,7 @@ def test_each_shipped_study_runs(name, small_run, tmp_path):
         (["model.lens=false"], "Euclidean and Euclidean without lens have the same settings"),
         (["study.variants=[nonesuch]"], "the variants are: full model, Euclidean"),
         (["study.targets=asvp-nonverbal"], "only source is also its only target"),
+        (["study.targets=null"], "names no targets"),
         (["study.seeds=[1, 1]"], "study.seeds holds one entry twice"),
         (["variants.mine={model.len: false}"], "The variant mine: Unknown key model.len"),
         (["variants.mine={seed: 3}"], "only the whole study can"),

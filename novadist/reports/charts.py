@@ -102,7 +102,9 @@ def curves(title: str, series: Mapping[str, Sequence[tuple[float, float]]], span
     if not thinned:
         return Markup()
     steps, values = zip(*(point for points in thinned.values() for point in points), strict=True)
-    plot = Plot(linear_scale([0, 4, *steps]), linear_scale([*values, *spans]))
+    last = max(4, *steps)
+    ticks = {step: text for step, text in linear_scale([0, last]).ticks.items() if step <= last}
+    plot = Plot(Scale(0, last, ticks), linear_scale([*values, *spans]))
     marks = [
         plot.line(points, number) if len(points) > 1 else plot.dot(points[0][0], points[0][1], number)
         for number, points in enumerate(thinned.values())

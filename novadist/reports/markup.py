@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from markupsafe import Markup, escape
 
 from novadist.data.spreadsheet import printable
 
+LONGEST_UNBROKEN = 40
 # Okabe and Ito's colours, which people with a colour deficiency can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#7a6a00", "#444444")
 _HEAD = Markup(
@@ -65,8 +67,8 @@ def table(
     """The first `left` columns are text. `styles` has a class for each row."""
 
     def line(cells: Sequence[object], kind: str, style: str | None) -> Markup:
-        own = (tag(kind, cell, class_="text" if place < left else None) for place, cell in enumerate(cells))
-        return tag("tr", own, class_=style)
+        looks = [("text long" if len(str(cell)) > LONGEST_UNBROKEN else "text") for cell in cells[:left]]
+        return tag("tr", (tag(kind, cell, class_=look) for cell, look in zip_longest(cells, looks)), class_=style)
 
     body = (line(row, "td", styles[place] if styles else None) for place, row in enumerate(rows))
     return tag("div", tag("table", line(header, "th", None), body), class_="scroll")

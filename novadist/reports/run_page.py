@@ -104,9 +104,9 @@ def _breakdown(answers: Answers, column: str) -> Markup:
         found = headline(groups[name])
         bar = tag("span", tag("i", style=f"width:{found['ua']:.0%}"), class_="bar")
         rows.append([name or "unknown", int(groups[name].sum()), percent(found["wa"]), [percent(found["ua"]), bar]])
-    part = f": the {len(rows)} of {len(groups):,} with most clips" * (len(rows) < len(groups))
+    part = f" of {len(groups):,}, those with most clips" * (len(rows) < len(groups))
     listing = table([column.capitalize(), "Clips", "WA %", "UA %"], rows)
-    return figure(f"By {column}{part}", tag("div", listing, class_="short"))
+    return figure(f"By {column}, lowest UA first ({len(rows)}{part})", tag("div", listing, class_="short"))
 
 
 def _scores(job: Job, snapshot: Snapshot) -> list[Markup]:

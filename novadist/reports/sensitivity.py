@@ -20,7 +20,7 @@ class Point(NamedTuple):
     """By the title of the chart that shows each."""
     series: str
     whole: bool
-    """False for a trial that was stopped early. It is drawn hollow, and left out of the means."""
+    """False for a trial that was stopped early. It is drawn hollow."""
     hint: str
 
 
@@ -35,7 +35,7 @@ def _chart(key: str, title: str, points: Sequence[Point], names: list[str]) -> M
     marks, groups = [], defaultdict[str, dict[float, list[float]]](lambda: defaultdict(list))
     for x, y, point in shown:
         marks.append(plot.dot(x, y, names.index(point.series), point.whole, point.hint))
-        if point.whole and numeric:
+        if numeric:
             groups[point.series][x].append(y)
     means = [plot.line([(x, fmean(at[x])) for x in sorted(at)], names.index(name)) for name, at in groups.items()]
     return plot.drawn(title, TITLES.get(key, key), means + marks, names)

@@ -20,10 +20,12 @@ def shown(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def chart_figures(trial: Trial) -> dict[str, float | None]:
+def chart_figures(trial: Trial, at_first_rung: bool = False) -> dict[str, float | None]:
     ua, use = trial.labelled.get("ua"), trial.codebook_use
     return {
-        "Label-free score": trial.score,
+        "Label-free score" + " at the first rung" * at_first_rung: trial.checks.get(1)
+        if at_first_rung
+        else trial.score,
         "UA on the target's labels, %": None if ua is None else 100 * ua,
         "Codebook use, %": None if use is None else 100 * use,
     }
@@ -36,7 +38,8 @@ def label_check(trials: list[Trial]) -> str:
         return "The target has no labels to check the choice with."
     chosen, best = scored[0], max(scored, key=lambda trial: trial.labelled["ua"])
     ua, gap = chosen.labelled["ua"], best.labelled["ua"] - chosen.labelled["ua"]
-    standing = f"{percent(gap)} points below the best (trial {best.number})" if gap else "the best"
+    below = percent(gap) if gap >= 0.001 else "less than 0.1"
+    standing = f"{below} points below the best (trial {best.number})" if gap else "the best"
     return (
         f"On the target's labels, which played no part in the choice, trial {chosen.number} has {percent(ua)}% UA: "
         f"{standing} of the {len(scored)} finished trials, whose median is "
@@ -75,10 +78,13 @@ def sweep_page(sweep: Sweep, trials: list[Trial]) -> str:
     entries = [(f"Trial {best.number}", "is chosen"), (f"{best.score:.3f}", "its label-free score")]
     entries += [(f"{percent(best.labelled['ua'])}%", "its UA on the target")] if best.labelled else []
 
+    # Scores after different numbers of steps do not compare, and all trials have one at the first rung.
+    early = "stopped" in states and all(1 in trial.checks for trial in trials if trial.is_over)
+
     def point(trial: Trial, key: str) -> Point:
         hint = f"trial {trial.number}: " + ", ".join(f"{k}={shown(v)}" for k, v in trial.values.items())
         encoder = str(trial.values.get("encoder.name", ""))
-        return Point(trial.values[key], chart_figures(trial), encoder, trial.state == "finished", hint)
+        return Point(trial.values[key], chart_figures(trial, early), encoder, trial.state == "finished", hint)
 
     styles = ["marked", *(None if trial.state == "finished" else "faded" for trial in order[1:])]
     failures = [(trial.number, trial.error) for trial in trials if trial.error]
@@ -92,8 +98,10 @@ def sweep_page(sweep: Sweep, trials: list[Trial]) -> str:
         section("Failed trials", "The others went on.", table(["Trial", "Error"], failures, 2)) if failures else "",
         section(
             "Sensitivity",
-            "A dot is a finished trial, and a line joins the means of the dots. A ring is a stopped trial's last "
-            "score. Codebook use is the share of the codewords that a batch uses at the end of training.",
+            "A dot is a finished trial, a ring is a stopped one, and a line joins the means. Codebook use is the "
+            "share of the codewords that a batch uses at the end of training."
+            + " Only finished trials have that and UA: sweep.rungs=0 gives whole curves."
+            * ("stopped" in states),
         ),
         sensitivity({key: [point(trial, key) for trial in trials if trial.is_over] for key in sweep.space}),
         settings("Settings that all trials share", {k: v for k, v in job.recipe().items() if k not in sweep.space}),

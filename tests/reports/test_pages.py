@@ -51,7 +51,7 @@ def sweep(small_run, hostile, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
     shares = f'space.adapt.class_shares=[estimate, {{"{HOSTILE}": 0.3}}]'
     settings = [word for word in small_run(folder, *hostile, shares) if "codebook_size" not in word]
-    assert main(["tune", "--config", "quick", *settings, "sweep.trials=4", "train.max_steps=2"]) == 0
+    assert main(["tune", "--config", "quick", *settings, "sweep.trials=4", "train.max_steps=1"]) == 0
     return folder
 
 

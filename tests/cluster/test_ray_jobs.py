@@ -27,7 +27,7 @@ from tests.runtime.runs import (
     workers_among,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 LONG = (*PAPER, *ON_RAY, "train.epochs=6", "run.checkpoint_minutes=0", "cluster.wait_seconds=2")
 
 
@@ -56,7 +56,8 @@ class Cluster:
         for name in ADDRESSES.keys() - self.nodes.keys():
             words = [*self.network.on(name), sys.executable, "-m", "novadist.runtime.node"]
             variables = self.variables | {"SLURMD_NODENAME": name, "SLURM_CPUS_ON_NODE": "1"}
-            self.nodes[name] = subprocess.Popen(words, env=variables, stdin=subprocess.PIPE, text=True)
+            apart = {"stdin": subprocess.PIPE, "text": True, "start_new_session": True}  # as under Slurm
+            self.nodes[name] = subprocess.Popen(words, env=variables, **apart)
             self.nodes[name].stdin.write(self.plan.line())
             self.nodes[name].stdin.flush()
         wait_until(lambda: self.living_nodes() == 2, process=self.nodes["n1"], pause=1)

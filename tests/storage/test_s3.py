@@ -121,7 +121,7 @@ def test_another_machine_fetches_features_and_computes_none(stored, bucket, smal
     assert_identical(trained(PAPER, small_run(tmp_path / "second", *settings)), first)
 
 
-def test_two_workers_train_on_s3_and_the_model_is_used_from_there(stored, bucket, small_run, tmp_path, capsys):
+def test_two_workers_train_on_s3_and_write_no_secret(stored, bucket, small_run, tmp_path):
     with command(arguments(PAPER, small_run(bucket, *stored, *ON_RAY))) as process:
         said = "".join(process.communicate())
     assert process.returncode == 0, said
@@ -130,6 +130,9 @@ def test_two_workers_train_on_s3_and_the_model_is_used_from_there(stored, bucket
     for content in [said.encode(), *(file.read_bytes() for file in files_in(bucket))]:
         assert not [secret for secret in CREDENTIALS.values() if secret.encode() in content]
 
+
+def test_a_model_is_used_from_s3(stored, bucket, small_run, tmp_path, capsys):
+    trained(PAPER, small_run(bucket, *stored, "train.max_steps=1"))
     capsys.readouterr()
     assert main(["evaluate", f"{bucket}/model", "s3://test/speech", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["clips"] == 25

@@ -1,6 +1,7 @@
 """The Python interface. `novadist` itself offers these names, and imports nothing heavy until one is called."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ def prepare(src: PathLike, out: PathLike, **options: Any) -> "Dataset":
 
     summary = preparing.prepare(Path(src), as_place(out), checked(preparing.PrepareOptions, options))
     for note in summary.notes:
-        print(note)
+        print(note, file=sys.stderr)
     return summary.dataset
 
 

@@ -29,7 +29,7 @@ def predicting(setup: Setup) -> Iterator[Row]:
         setup.job("encoder.freeze=true", "train.max_steps=1", "adapt.method=none", clips=(5, 5)), saves_model=True
     )
     train(job, Collectives())
-    model, random = novadist.load(job.folder, "cpu"), np.random.default_rng(0)
+    model, random = novadist.load(job.folder / "model", "cpu"), np.random.default_rng(0)
     listed = [[Path(r.file) for r in list_source(m).records] for m in (setup.source_manifest, setup.target_manifest)]
     mixed = [*random.permutation(listed[1])[:300], *random.permutation(listed[0])][:1000]
     mixed = list(random.permutation(mixed))

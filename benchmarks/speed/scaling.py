@@ -70,7 +70,7 @@ def _worker(ranks: Collectives, job: Job, count: int) -> dict[str, float]:
     )
     inputs.prefetched = waited
     with suppress(Enough):
-        train(job, ranks, partial(ZeroEngine, stage=job.config.zero.stage, ranks=ranks), note)
+        train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks), note)
     return dict(spent)
 
 

@@ -15,7 +15,7 @@ architectures = pytest.mark.parametrize("name", ARCHITECTURES)
 
 def clips():
     random = torch.Generator().manual_seed(1)
-    return [0.1 * torch.randn(samples, generator=random) + 0.02 for samples in (16_000, 1_600, 7_777, 12_319)]
+    return [0.1 * torch.randn(samples, generator=random) + 0.02 for samples in (16_000, 1_600, 7_777, 12_319, 43_111)]
 
 
 def load(folder, precision=torch.float32, **options):
@@ -87,8 +87,10 @@ def test_dropout_follows_the_option(tiny_encoder, name):
 def test_pooling_averages_even_runs_within_each_clip(tiny_encoder):
     frames, lengths = load(tiny_encoder("whisper"))(clips())
     pooled, counts = load(tiny_encoder("whisper"), pool_frames=20)(clips())
-    assert (lengths, counts) == ([50, 5, 24, 38], [3, 1, 2, 2])
-    assert_close(pooled, torch.stack([run.mean(0) for run in frames.split([16, 17, 17, 5, 12, 12, 19, 19])]))
+    assert (lengths, counts) == ([50, 5, 24, 38, 135], [3, 1, 2, 2, 7])
+    assert_close(
+        pooled, torch.stack([run.mean(0) for run in frames.split([16, 17, 17, 5, 12, 12, 19, 19, *[19] * 5, 20, 20])])
+    )
 
 
 def test_levelling_removes_the_gain(tiny_encoder):

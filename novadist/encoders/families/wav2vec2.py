@@ -34,43 +34,66 @@ RENAMES = {
 }
 
 
+TILE, TILE_STEP = 64, 4
+
+
+def _hop_and_reach(kernels: list[int], strides: list[int]) -> tuple[int, int]:
+    """The samples from one frame to the next, and those that one frame sees."""
+    hop = reach = 1
+    for kernel, stride in zip(kernels, strides, strict=True):
+        hop, reach = hop * stride, reach + (kernel - 1) * hop
+    return hop, reach
+
+
 class FrontEnd(nn.Module):
     """Runs on one clip at a time, because group norm takes its statistics over time: padding would change them."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
-        widths = config["conv_dim"]
+        widths, self.kernels, self.strides = config["conv_dim"], config["conv_kernel"], config["conv_stride"]
         self.convolutions = nn.ModuleList(
             nn.Conv1d(*shape, bias=config["conv_bias"])
-            for shape in zip([1, *widths], widths, config["conv_kernel"], config["conv_stride"], strict=False)
+            for shape in zip([1, *widths], widths, self.kernels, self.strides, strict=False)
         )
         self.over_time = over_time = config["feat_extract_norm"] == "group"
         self.norms = nn.ModuleList([nn.GroupNorm(widths[0], widths[0])] if over_time else map(nn.LayerNorm, widths))
         self.activation = activation(config["feat_extract_activation"])
 
-    def _first_with_group_norm(self, waveform: Tensor) -> Tensor:
-        """The first layer is linear, so its output's statistics follow from those of its few inputs.
+    def _folded_first_layer(self, waveform: Tensor) -> tuple[Tensor, Tensor]:
+        """The first layer's weight and bias with this clip's group norm in them.
 
-        That folds the norm into the weights, and spares three passes over the largest tensor of the encoder.
+        The layer is linear, so its output's statistics follow from those of its few inputs.
         """
         convolution, norm = cast(nn.Conv1d, self.convolutions[0]), cast(nn.GroupNorm, self.norms[0])
-        taps = waveform.unfold(0, convolution.kernel_size[0], convolution.stride[0])
-        taps, weight = taps - taps.mean(0), convolution.weight[:, 0].double()
-        variance = (weight @ (taps.double().T @ taps.double() / len(taps)) * weight).sum(1)
-        return functional.linear(
-            taps, (weight * (norm.weight / (variance + norm.eps).sqrt())[:, None]).float(), norm.bias
-        )
+        taps = waveform.double().unfold(0, convolution.kernel_size[0], convolution.stride[0])
+        weight, mean = convolution.weight[:, 0].double(), taps.mean(0)
+        variance = (weight @ (taps.T @ taps / len(taps) - mean.outer(mean)) * weight).sum(1).clamp_min(0)
+        weight = weight * (norm.weight / (variance + norm.eps).sqrt())[:, None]
+        return weight.float(), (norm.bias - weight @ mean).float()
+
+    def _tile(self, samples: Tensor, layers: list[tuple[Tensor, Tensor | None]]) -> Tensor:
+        frames = samples.unfold(0, self.kernels[0], self.strides[0])
+        for index, (weight, bias) in enumerate(layers):
+            frames = (
+                convolve(frames, weight, bias, self.strides[index])
+                if index
+                else functional.linear(frames, weight, bias)
+            )
+            frames = self.activation(frames if self.over_time else self.norms[index](frames))
+        return frames
 
     def forward(self, waveform: Tensor) -> Tensor:
-        frames = waveform[:, None]
-        for index, convolution in enumerate(cast(list[nn.Conv1d], self.convolutions)):
-            if index == 0 and self.over_time:
-                frames = self._first_with_group_norm(waveform)
-            else:
-                frames = convolve(frames, convolution.weight, convolution.bias, stride=convolution.stride[0])
-                frames = frames if self.over_time else self.norms[index](frames)
-            frames = self.activation(frames)
-        return frames
+        """In tiles of a few sizes: they fit the CPU's cache, and each new size costs a compilation of its kernels."""
+        layers = [(layer.weight, layer.bias) for layer in cast(list[nn.Conv1d], self.convolutions)]
+        layers[0] = self._folded_first_layer(waveform) if self.over_time else (layers[0][0][:, 0], layers[0][1])
+        hop, reach = _hop_and_reach(self.kernels, self.strides)
+        count = (len(waveform) - reach) // hop + 1
+        padded, size = functional.pad(waveform, (0, TILE_STEP * hop)), TILE if waveform.device.type == "cpu" else count
+        tiles = []
+        for start in range(0, count, size):
+            frames = min(size, -(-(count - start) // TILE_STEP) * TILE_STEP)
+            tiles.append(self._tile(padded[start * hop : (start + frames - 1) * hop + reach], layers))
+        return torch.cat(tiles)[:count]
 
 
 class _StoredBatchNorm(nn.Module):
@@ -160,9 +183,8 @@ def transformer(spec: EncoderSpec) -> Transformer:
 
 
 def frame_count(spec: EncoderSpec, samples: int) -> int:
-    for kernel, stride in zip(spec.config["conv_kernel"], spec.config["conv_stride"], strict=True):
-        samples = (samples - kernel) // stride + 1
-    return samples
+    hop, reach = _hop_and_reach(spec.config["conv_kernel"], spec.config["conv_stride"])
+    return (samples - reach) // hop + 1
 
 
 def frame_width(spec: EncoderSpec) -> int:

@@ -47,7 +47,7 @@ def train(
     from novadist.training.config import load_config
 
     places = {"data.source": _locations(source), "data.target": _locations(target), "run.dir": str(run_dir)}
-    chosen = load_config(str(config)).changed(places | dict(settings or {}))
+    chosen = load_config(str(config), values=places | dict(settings or {}))
     if chosen.cluster.workers == 1 and not chosen.cluster.address and "cluster.launcher" not in (settings or {}):
         chosen = chosen.changed({"cluster.launcher": "inprocess"})
     job = check(chosen)

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from novadist.data.dataset import Dataset
+from novadist.data.dataset import Dataset, read_clips
 from novadist.data.options import DataOptions
 from novadist.data.windows import Windows
 from novadist.files import atomic
@@ -75,7 +75,8 @@ class FeatureCache:
             with suppress(FileNotFoundError), atomic(path) as draft:
                 (self.store / path.name).download(draft)
         if not self.has(chunk):
-            crops = [crop for row in self._rows(chunk) for crop in self.windows.cut(self.dataset.read(row))]
+            clips = read_clips([(self.dataset, row) for row in self._rows(chunk)])
+            crops = [crop for clip in clips for crop in self.windows.cut(clip)]
             frames = self.extractor.encode(crops).cpu().contiguous()
             with atomic(path) as draft:
                 draft.write_bytes(frames.view(torch.uint8).numpy().data)

@@ -22,6 +22,8 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package; a checkout has them beside it.
 RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 Schema = TypeVar("Schema", bound=Options)
+# A fine-tuned encoder keeps its activations, and the usual batch of them would not fit a laptop.
+TUNING_BATCH_SIZE = 32
 MAX_FILE_BYTES = 1_000_000
 
 
@@ -142,11 +144,16 @@ def validate(values: Mapping[str, Any]) -> Config:
         section, _, name = key.rpartition(".")
         nothing = isinstance(value, str) and value.lower() in ("", "~", "null")
         (nested.setdefault(section, {}) if section else nested)[name] = None if nothing else value
-    return checked(Config, nested)
+    config = checked(Config, nested)
+    if not config.encoder.freeze and "train.batch_size" not in values:
+        return config.changed({"train.batch_size": TUNING_BATCH_SIZE})
+    return config
 
 
-def load_config(name: str | None = None, overrides: Sequence[str] = ()) -> Config:
-    return validate(read_recipe(name or "default", Path()) | parse_overrides(overrides))
+def load_config(
+    name: str | None = None, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None
+) -> Config:
+    return validate(read_recipe(name or "default", Path()) | parse_overrides(overrides) | dict(values or {}))
 
 
 def describe_key(key: str) -> str:

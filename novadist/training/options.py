@@ -15,7 +15,7 @@ class TrainOptions(Options):
     max_steps: int | None = Field(None, ge=1)
     """End sooner than `epochs` would. The learning rate's schedule shrinks to fit."""
     batch_size: int = Field(128, ge=1)
-    """Clips from the source, and as many from the target, in each step over all workers."""
+    """Clips from the source, and as many from the target, in each step over all workers. 32 if fine-tuning."""
     accumulate: int = Field(1, ge=1)
     """Run each worker's share of a batch in this many pieces, to save memory. Costs one more forward pass."""
     activation_checkpointing: bool = False

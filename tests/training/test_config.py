@@ -24,6 +24,11 @@ def test_paper_has_the_papers_figures():
     assert expected.items() <= load_config("paper").flat().items()
 
 
+def test_fine_tuning_takes_smaller_batches_unless_told():
+    chosen = [[], ["encoder.freeze=false"], ["encoder.freeze=false", "train.batch_size=128"]]
+    assert [load_config(None, overrides).train.batch_size for overrides in chosen] == [128, 32, 128]
+
+
 def test_every_key_is_explained():
     assert [key for key in KEYS if not describe_key(key)] == []
 

@@ -1,0 +1,35 @@
+"""What version 1 of each format stored must open in every later release. Never make these samples again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import novadist
+from novadist.cli.main import main
+from novadist.data.dataset import Dataset
+from novadist.training.run_folder import read_metrics
+
+SAMPLES = Path(__file__).parent / "v1"
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+
+
+def test_the_dataset_opens_whole():
+    dataset = Dataset(SAMPLES / "dataset")
+    assert dataset.column("label").tolist() == EXPECTED["labels"]
+    assert [float(np.abs(dataset.read(row)).sum()) for row in range(len(dataset))] == pytest.approx(EXPECTED["sums"])
+
+
+def test_the_model_predicts_as_it_did():
+    found = novadist.load(SAMPLES / "model", "cpu").predict(SAMPLES / "dataset")
+    assert np.allclose([list(row.probabilities.values()) for row in found], EXPECTED["probabilities"], atol=1e-4)
+
+
+def test_the_checkpoint_continues_to_the_same_end(tmp_path, capsys):
+    run, data = shutil.copytree(SAMPLES / "run", tmp_path / "run"), SAMPLES / "dataset"
+    places = [f"data.source={data}", f"data.target={data}", f"run.dir={run}", f"encoder.name={SAMPLES / 'encoder'}"]
+    assert main(["train", "--config", str(run / "config.yaml"), *places]) == 0
+    assert "after step 2" in capsys.readouterr().err
+    assert [row["loss"] for row in read_metrics(run)] == pytest.approx(EXPECTED["losses"], rel=1e-3)

@@ -33,6 +33,26 @@ def _keeping_sigterm(action: Callable[..., object], **settings: Any) -> None:
             signal.signal(signal.SIGTERM, handler)
 
 
+def _start_ray(folder: Path) -> None:
+    import ray
+
+    machine = this_machine()
+    try:
+        with environment(private_home(folder)):
+            _keeping_sigterm(
+                ray.init,
+                address="local",
+                num_cpus=machine.cores,
+                num_gpus=machine.gpus,
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+            )
+    except Exception as error:  # Ray raises a plain Exception when its node starts too slowly
+        raise NovadistError(
+            f"Ray did not start: {error}\nIf the machine is busy, try again. cluster.launcher=inprocess needs no Ray."
+        ) from error
+
+
 @contextmanager
 def _private_ray() -> Iterator[None]:
     with ray_folder(_TOKEN) as folder:
@@ -45,17 +65,8 @@ def _private_ray() -> Iterator[None]:
         with environment(settings | loopback_only()):
             import ray
 
-            machine = this_machine()
             try:
-                with environment(private_home(folder)):
-                    _keeping_sigterm(
-                        ray.init,
-                        address="local",
-                        num_cpus=machine.cores,
-                        num_gpus=machine.gpus,
-                        include_dashboard=False,
-                        object_store_memory=OBJECT_STORE_BYTES,
-                    )
+                _start_ray(folder)
                 yield
             finally:
                 _keeping_sigterm(ray.shutdown)

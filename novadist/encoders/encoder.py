@@ -54,6 +54,15 @@ class Encoder(nn.Module):
             self.front_end = family(spec.family).front_end(spec).requires_grad_(False)
             self.context = Context(family(spec.family).transformer(spec), spec, precision)
 
+    def fix_weights(self) -> None:
+        """For prediction only: cast and lay out the weights once, as each call would otherwise do again."""
+        self.requires_grad_(False)
+        for layer in self.modules():
+            # The layer on the raw waveform is folded with its norm in float64, from all its digits.
+            if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv1d) and layer.in_channels > 1):
+                layer.to(self.precision)
+                layer.weight.data = layer.weight.movedim(1, -1).contiguous().movedim(-1, 1)
+
     @torch.no_grad()
     def front(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
         """The front end's packed frames for 16 kHz waveforms."""

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
 
 Lengths = Sequence[int]
 
@@ -44,11 +43,3 @@ def pool(frames: Tensor, lengths: Lengths, size: int) -> Tensor:
         count = pooled_length(length, size)
         runs += [(length + index) // count for index in range(count)]
     return clip_means(frames.float(), runs)
-
-
-def convolve(
-    frames: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, padding: int = 0, groups: int = 1
-) -> Tensor:
-    """Conv1d on frames (time, channels) as they lie. Channels last needs no transposed copy, and is faster."""
-    image = frames.contiguous()[None, None].permute(0, 3, 1, 2)
-    return conv2d(image, weight[:, :, None], bias, (1, stride), (0, padding), groups=groups)[0, :, 0].T

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from novadist.encoders.dropout import Dropout, dropout
+from novadist.encoders.attention import Spans, attend
+from novadist.encoders.dropout import Dropout
 from novadist.encoders.packing import Lengths
 from novadist.errors import NovadistError
 
@@ -36,15 +36,6 @@ class BlockShape:
         return nn.LayerNorm(self.width, eps=self.norm_epsilon)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
-    """One clip's (heads, frames, width)."""
-    if query.device.type != "cpu" or not (rate or query.requires_grad):
-        return functional.scaled_dot_product_attention(query[None], key[None], value[None], bias, rate)[0]
-    # On a CPU the fused kernel has no dropout, and its backward pass in bfloat16 is several times slower than this.
-    scores = query * query.shape[-1] ** -0.5 @ key.mT
-    return dropout((scores if bias is None else scores + bias).softmax(-1), rate) @ value
-
-
 class Attention(nn.Module):
     """Self-attention within each clip. `gate` scales a position bias for each frame and head."""
 
@@ -55,18 +46,10 @@ class Attention(nn.Module):
         self.out = nn.Linear(shape.width, shape.width)
         self.gate: nn.Module | None = None
 
-    def forward(self, frames: Tensor, lengths: Lengths, bias: Tensor | None) -> Tensor:
-        clips = self.qkv(frames).unflatten(1, (3, self.shape.heads, -1)).split(list(lengths))
-        biases: list[Tensor | None] = [None] * len(clips)
-        if self.gate is not None and bias is not None:
-            gates = self.gate(frames).split(list(lengths))
-            biases = [gate.T[:, :, None] * bias[:, : len(gate), : len(gate)] for gate in gates]
-        rate = self.shape.attention_dropout if self.training else 0.0
-        mixed = []
-        for clip, clip_bias in zip(clips, biases, strict=True):
-            query, key, value = (part.transpose(0, 1) for part in clip.unbind(1))
-            mixed.append(_attend(query, key, value, clip_bias, rate).transpose(0, 1))
-        return self.out(torch.cat(mixed).flatten(1))
+    def forward(self, frames: Tensor, spans: Spans, bias: Tensor | None) -> Tensor:
+        qkv = self.qkv(frames).unflatten(1, (3, self.shape.heads, -1))
+        gated = None if self.gate is None or bias is None else (bias, self.gate(frames))
+        return self.out(attend(qkv, spans, gated, self.shape.attention_dropout if self.training else 0.0).flatten(1))
 
 
 class Block(nn.Module):
@@ -86,12 +69,12 @@ class Block(nn.Module):
     def _feed(self, frames: Tensor) -> Tensor:
         return self.dropout(self.down(self.inner_dropout(self.activation(self.up(frames)))))
 
-    def forward(self, frames: Tensor, lengths: Lengths, bias: Tensor | None) -> Tensor:
+    def forward(self, frames: Tensor, spans: Spans, bias: Tensor | None) -> Tensor:
         if self.norm_first:
-            frames = frames + self.dropout(self.attention(self.attention_norm(frames), lengths, bias))
+            frames = frames + self.dropout(self.attention(self.attention_norm(frames), spans, bias))
             frames = frames + self._feed(self.feed_norm(frames))
         else:
-            frames = self.attention_norm(frames + self.dropout(self.attention(frames, lengths, bias)))
+            frames = self.attention_norm(frames + self.dropout(self.attention(frames, spans, bias)))
             frames = self.feed_norm(frames + self._feed(frames))
         return frames if self.adapter is None else frames + self.adapter(frames)
 
@@ -114,14 +97,14 @@ class Transformer(nn.Module):
         self.recompute = False
 
     def forward(self, frames: Tensor, lengths: Lengths) -> list[Tensor]:
-        frames = self.stem(frames, lengths)
-        bias = None if self.position_bias is None else self.position_bias(max(lengths))
+        frames, spans = self.stem(frames, lengths), Spans(lengths, frames.device)
+        bias = None if self.position_bias is None else self.position_bias(spans.longest)
         outputs = []
         for number, block in enumerate(self.blocks, start=1):
             if self.recompute and torch.is_grad_enabled():
-                frames = checkpoint(block, frames, lengths, bias, use_reentrant=False)
+                frames = checkpoint(block, frames, spans, bias, use_reentrant=False)
             else:
-                frames = block(frames, lengths, bias)
+                frames = block(frames, spans, bias)
             if number in self.layers:
                 outputs.append(frames)
         if self.last_norm is not None:

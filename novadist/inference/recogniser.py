@@ -58,6 +58,7 @@ class Recogniser(nn.Module):
             raise NovadistError(
                 f"{folder} is damaged: its weights and its model.json do not match. {detail}"
             ) from error
+        self.encoder.fix_weights()
         self.to(place).eval()
 
     def domain(self, name: str | None = None, fingerprint: str | None = None) -> int:

@@ -104,7 +104,9 @@ class Inputs:
     def _read(self, clips: Clips) -> tuple[Clips, Frames | list[np.ndarray]]:
         wanted = zip(clips.dataset.tolist(), clips.row.tolist(), clips.window.tolist(), strict=True)
         if self.caches:
-            return clips, Frames(*pack([self.caches[dataset].read(row, window) for dataset, row, window in wanted]))
+            frames, lengths = pack([self.caches[dataset].read(row, window) for dataset, row, window in wanted])
+            # Pinned here, on the reader's thread, so that the copy to a GPU does not hold up the step.
+            return clips, Frames(frames.pin_memory() if self.ranks.device.type == "cuda" else frames, lengths)
         audio = read_clips([(self.job.datasets[dataset], row) for dataset, row, _ in wanted])
         return clips, [self.windows.cut(clip)[window] for clip, window in zip(audio, clips.window, strict=True)]
 
@@ -112,4 +114,5 @@ class Inputs:
         """The frames of each batch, on this rank's device."""
         for clips, read in prefetched(self._read, batches):
             frames, lengths = read if isinstance(read, Frames) else self._encode(read)
-            yield Given(frames.to(self.ranks.device), lengths, torch.from_numpy(clips.dataset).to(self.ranks.device))
+            domains = torch.from_numpy(clips.dataset).to(self.ranks.device)
+            yield Given(frames.to(self.ranks.device, non_blocking=True), lengths, domains)

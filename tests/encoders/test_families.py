@@ -96,3 +96,12 @@ def test_pooling_averages_even_runs_within_each_clip(tiny_encoder):
 def test_levelling_removes_the_gain(tiny_encoder):
     encoder = load(tiny_encoder("whisper"), level=True)
     assert_close(encoder([clip / 50 for clip in clips()])[0], encoder(clips())[0], atol=1e-4, rtol=1e-4)
+
+
+@architectures
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+def test_fixing_the_weights_changes_nothing(tiny_encoder, name, precision):
+    encoder = load(tiny_encoder(name), precision)
+    before = torch.no_grad()(encoder)(clips())[0]
+    encoder.fix_weights()
+    assert (encoder(clips())[0] - before).norm() / before.norm() < 2 * torch.finfo(precision).eps + 1e-5

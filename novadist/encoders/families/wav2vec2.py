@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from novadist.encoders.convolution import convolve, convolve_long
 from novadist.encoders.dropout import Dropout
-from novadist.encoders.packing import Lengths, convolve, owners
+from novadist.encoders.packing import Lengths, owners
 from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Block, BlockShape, Transformer, activation
 
@@ -131,7 +132,7 @@ class PositionConvolution(nn.Module):
         gap = self.kernel // 2
         places = torch.arange(len(frames), device=frames.device) + gap * owners(lengths, frames.device)
         spaced = frames.new_zeros(len(frames) + gap * (len(lengths) - 1), frames.shape[1]).index_copy(0, places, frames)
-        mixed = convolve(spaced, weight, self.bias, padding=gap, groups=self.groups)
+        mixed = convolve_long(spaced, weight, self.bias, gap, self.groups)
         return self.activation(mixed.index_select(0, places))
 
 

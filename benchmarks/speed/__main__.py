@@ -9,7 +9,7 @@ import argparse
 import multiprocessing
 from pathlib import Path
 
-from benchmarks.speed import predicting, scaling, training
+from benchmarks.speed import predicting, preparing, scaling, training
 from benchmarks.speed.common import Setup
 
 PARTS = {
@@ -19,6 +19,7 @@ PARTS = {
     "frozen": training.frozen,
     "workers": scaling.workers,
     "predicting": predicting.predicting,
+    "preparing": preparing.preparing,
     "starting": scaling.starting,
     "growth": scaling.growth,
 }

@@ -13,14 +13,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
+import torch
 
 import novadist
+from novadist.corpora.source import list_source
 from novadist.data.dataset import Dataset
+from novadist.encoders.encoder import native_precision
 from novadist.training.config import load_config
 from novadist.training.job import Job, plan_job
 
 BASE = "facebook/wav2vec2-base-960h"
 RATE = 16_000
+# For both sides. Where bfloat16 is only emulated, the peer at its best uses float32 too.
+PRECISION = native_precision(torch.device("cpu"))
 
 
 class Row(NamedTuple):
@@ -36,6 +41,9 @@ class Setup:
     target_manifest: Path
     work: Path
     repeats: int
+
+    def files(self, name: str) -> list[Path]:
+        return [Path(record.file) for record in list_source(getattr(self, f"{name}_manifest")).records]
 
     def dataset(self, name: str) -> Dataset:
         """source or target, or real audio cut or joined into `short` (under 1 s) or `long` (10 to 30 s) clips."""

@@ -1,7 +1,7 @@
 """The peer: the paper's recipe from stock parts, on padded batches.
 
-transformers' model under bf16 autocast with SDPA where the family has it, a frozen front end, fused AdamW, a
-vectorised head and POT. Source and target take separate passes, which pads less than one would.
+transformers' model with bf16 autocast and SDPA where the CPU and the family have them, a frozen front end, fused
+AdamW, a vectorised head and POT. Source and target take separate passes, which pads less than one would.
 """
 
 from collections.abc import Callable
@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 from transformers import AutoModel, Wav2Vec2FeatureExtractor
 
+from benchmarks.speed.common import PRECISION
 from novadist.collectives import Collectives
-from novadist.encoders.encoder import native_precision
 from novadist.geometry.frechet import frechet_means
 from novadist.geometry.poincare import PoincareBall
 
@@ -32,7 +32,7 @@ class PaddedEncoder(nn.Module):
     def forward(self, clips: list[np.ndarray]) -> Padded:
         """Frames (clips, longest, width), and which of them are real."""
         batch = self.extractor(clips, sampling_rate=16_000, padding=True, return_tensors="pt")
-        with torch.autocast("cpu", enabled=native_precision(torch.device("cpu")) == torch.bfloat16):
+        with torch.autocast("cpu", enabled=torch.bfloat16 == PRECISION):
             frames = self.model(**batch).last_hidden_state
         return frames, self.model._get_feature_vector_attention_mask(frames.shape[1], batch.attention_mask)
 

@@ -12,10 +12,9 @@ import torch
 from transformers import pipeline
 
 import novadist
-from benchmarks.speed.common import BASE, Row, Setup, ratio, seconds_of, spread
+from benchmarks.speed.common import BASE, PRECISION, Row, Setup, ratio, seconds_of, spread
 from novadist.collectives import Collectives
 from novadist.corpora.files import find_audio
-from novadist.corpora.source import list_source
 from novadist.training.loop import train
 
 
@@ -30,8 +29,7 @@ def predicting(setup: Setup) -> Iterator[Row]:
     )
     train(job, Collectives())
     model, random = novadist.load(job.folder / "model", "cpu"), np.random.default_rng(0)
-    listed = [[Path(r.file) for r in list_source(m).records] for m in (setup.source_manifest, setup.target_manifest)]
-    mixed = [*random.permutation(listed[1])[:300], *random.permutation(listed[0])][:1000]
+    mixed = [*random.permutation(setup.files("target"))[:300], *random.permutation(setup.files("source"))][:1000]
     mixed = list(random.permutation(mixed))
     for name in ("short", "long"):
         setup.dataset(name)
@@ -41,12 +39,10 @@ def predicting(setup: Setup) -> Iterator[Row]:
         "6 clips of 10-30 s": np.array_split(find_audio(setup.work / "long-audio")[:6], 3),
         "a single clip": [[file] for file in mixed[:9]],
     }
-    classifiers = {
-        t: pipeline("audio-classification", BASE, dtype=t, device="cpu") for t in (torch.bfloat16, torch.float32)
-    }
+    classifiers = {t: pipeline("audio-classification", BASE, dtype=t, device="cpu") for t in {PRECISION, torch.float32}}
     settings = {
         f"{str(dtype)[6:]}, batch {size}": partial(_classify, classifiers[dtype], size)
-        for dtype, size in ((torch.bfloat16, 1), (torch.bfloat16, 4), (torch.bfloat16, 16), (torch.float32, 1))
+        for dtype, size in ((PRECISION, 1), (PRECISION, 4), (PRECISION, 16), (torch.float32, 1))
     }
     for title, parts in inputs.items():
         trial = list(parts[0][:16])

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.speed.common import RATE, Row, Setup, in_fresh_process, ratio, seconds_of, spread
+from benchmarks.speed.common import PRECISION, RATE, Row, Setup, in_fresh_process, ratio, seconds_of, spread
 from benchmarks.speed.peer import PaddedEncoder, Peer
 from novadist.collectives import Collectives
 from novadist.data.dataset import Dataset
@@ -86,8 +86,8 @@ def peer_epochs(job: Job, count: int, whole: list[Dataset] | None) -> list[float
 
 
 def matrix_peak() -> float:
-    """FLOP/s of a large bf16 product on all cores."""
-    matrix = torch.randn(3072, 3072).bfloat16()
+    """FLOP/s of a large product on all cores."""
+    matrix = torch.randn(3072, 3072).to(PRECISION)
     return 2 * 3072**3 / min(seconds_of(torch.mm, matrix, matrix.T) for _ in range(8))
 
 

@@ -94,8 +94,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def read_recipe(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
-    named, file = RECIPES / f"{name}.yaml", folder / Path(name).expanduser()
-    path = (named if name in recipe_names() else file).resolve()
+    named, file = RECIPES / f"{name.lower()}.yaml", folder / Path(name).expanduser()
+    path = (named if name.lower() in recipe_names() else file).resolve()
     if not path.is_file():
         raise NovadistError(f"The config {name} is neither a file nor one of: {', '.join(recipe_names())}.")
     if path in seen:

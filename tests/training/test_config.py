@@ -78,3 +78,7 @@ def test_a_mistake_is_named(override, message):
 def test_a_bad_file_is_refused(tmp_path, text, message):
     with pytest.raises(NovadistError, match=message):
         from_text(tmp_path, text)
+
+
+def test_a_recipes_name_may_have_capitals(tmp_path):
+    assert from_text(tmp_path, "extends: Paper") == load_config("PAPER") == load_config("paper")

@@ -28,11 +28,11 @@ from novadist.training.loop import train
 from tests.ranks import on_ranks
 
 BARE_TRAINER = """
-import sys, ray, torch
-from ray.train import RunConfig, ScalingConfig
-from ray.train.torch import TorchTrainer
+import sys
 from novadist.runtime.cluster import connected
 with connected(None):
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.torch import TorchTrainer
     first_step = lambda: open(sys.argv[1] + "/metrics.jsonl", "w").write("1")
     TorchTrainer(first_step, scaling_config=ScalingConfig(), run_config=RunConfig(storage_path=sys.argv[1])).fit()
 """

@@ -1,6 +1,5 @@
 """Sweeps under a real Ray Tune, started as users start them."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -63,7 +62,7 @@ def test_a_sweep_outlives_a_signal_a_kill_and_a_lost_worker(sweep_words, tmp_pat
         return [t.number for t in read_trials(tmp_path) if 0 < steps_done(run_folder(tmp_path, t.number)) < 100]
 
     with tuning(words) as process:
-        wait_until(lambda: len(under_way()) > 1 or (under_way() and len(os.sched_getaffinity(0)) < 2), 600, process)
+        wait_until(under_way, 600, process)
         process.send_signal(signal.SIGTERM)
         assert "Run the same command again" in process.communicate()[0]
     assert process.returncode == 128 + signal.SIGTERM
@@ -91,10 +90,12 @@ def test_a_sweep_outlives_a_signal_a_kill_and_a_lost_worker(sweep_words, tmp_pat
 def test_the_papers_four_architectures_on_two_workers_with_a_trial_stopped_early(small_run, tiny_encoder, tmp_path):
     # voc2vec has wav2vec2's architecture, and may come as pytorch_model.bin alone.
     voc2vec = shutil.copytree(tiny_encoder("wav2vec2"), tmp_path / "voc2vec")
-    torch.save(load_file(voc2vec / "model.safetensors"), voc2vec / "pytorch_model.bin")
+    weights = load_file(voc2vec / "model.safetensors")
+    weights["feature_projection.projection.weight"].zero_()  # it hears nothing, so it is sure to lose at the rung
+    torch.save(weights, voc2vec / "pytorch_model.bin")
     (voc2vec / "model.safetensors").unlink()
     encoders = [voc2vec, *map(tiny_encoder, ("wavlm", "wav2vec2", "mms"))]
-    (tmp_path / "space.yaml").write_text(f"extends: paper\nspace:\n  encoder.name: {list(map(str, encoders))}\n")
+    (tmp_path / "space.yaml").write_text(f"extends: finetune\nspace:\n  encoder.name: {list(map(str, encoders))}\n")
     folder, more = tmp_path / "sweep", ["train.epochs=12", "data.max_seconds=0.5", "sweep.rungs=1", "sweep.reduction=8"]
     settings = [word for word in small_run(folder, "cluster.workers=2", *more) if not word.startswith("encoder.name")]
     finish(["--config", str(tmp_path / "space.yaml"), *settings, "sweep.parallel=1"])

@@ -33,7 +33,7 @@ from novadist.runtime.cluster import connected
 with connected(None):
     from ray.train import RunConfig, ScalingConfig
     from ray.train.torch import TorchTrainer
-    first_step = lambda: open(sys.argv[1] + "/metrics.jsonl", "w").write("1")
+    first_step = lambda path=sys.argv[1] + "/metrics.jsonl": open(path, "w").write("1")
     TorchTrainer(first_step, scaling_config=ScalingConfig(), run_config=RunConfig(storage_path=sys.argv[1])).fit()
 """
 

@@ -97,7 +97,9 @@ def attempt(job: Job, workers: int, share: Share, listener: Listener, stop: thre
             while not ended:
                 ended = bool(wait([outcome], INTERVAL).done)
                 if stop.is_set() and not told:
+                    # If the signal reached Ray's node too, Ray may end this process before it can say more.
                     log.info("Stopping after this step, with a checkpoint. Ctrl-C now stops without one.")
+                    log.info("The same command continues from the last checkpoint.")
                     told = True
                 for letter in ray.get(box.collect.remote(stop.is_set())):
                     if isinstance(letter, str):

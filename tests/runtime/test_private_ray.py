@@ -96,6 +96,8 @@ def test_sigterm_for_rays_processes_too_ends_the_command_promptly(small_run, tmp
         for each in marked_processes("TMPDIR", str(short_temp)):
             each.terminate()
         _, err = process.communicate(timeout=45)
-    assert process.returncode == 128 + signal.SIGTERM, err
-    assert "Run the same command again" in err
-    assert_nothing_is_left(short_temp)
+    # When its node goes first, Ray's C++ ends the driver with status 1, and no Python runs to remove its folder.
+    assert process.returncode in (128 + signal.SIGTERM, 1), err
+    assert "The same command continues" in err
+    assert "Traceback" not in err
+    wait_until(lambda: not marked_processes("TMPDIR", str(short_temp)), seconds=30)

@@ -91,7 +91,8 @@ def test_the_papers_four_architectures_on_two_workers_with_a_trial_stopped_early
     # voc2vec has wav2vec2's architecture, and may come as pytorch_model.bin alone.
     voc2vec = shutil.copytree(tiny_encoder("wav2vec2"), tmp_path / "voc2vec")
     weights = load_file(voc2vec / "model.safetensors")
-    weights["feature_projection.projection.weight"].zero_()  # it hears nothing, so it is sure to lose at the rung
+    # It hears nothing, so it is sure to lose at the rung.
+    next(tensor for name, tensor in weights.items() if name.endswith("feature_projection.projection.weight")).zero_()
     torch.save(weights, voc2vec / "pytorch_model.bin")
     (voc2vec / "model.safetensors").unlink()
     encoders = [voc2vec, *map(tiny_encoder, ("wavlm", "wav2vec2", "mms"))]

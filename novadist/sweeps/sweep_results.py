@@ -38,13 +38,13 @@ def label_check(trials: list[Trial]) -> str:
         return "The target has no labels to check the choice with."
     chosen, best = scored[0], max(scored, key=lambda trial: trial.labelled["ua"])
     ua, gap = chosen.labelled["ua"], best.labelled["ua"] - chosen.labelled["ua"]
+    said = f"On the target's labels, which played no part in the choice, trial {chosen.number} has {percent(ua)}% UA"
+    if len(scored) == 1:
+        return f"{said}. No other trial finished; sweep.rungs=0 trains them all."
     below = percent(gap) if gap >= 0.001 else "less than 0.1"
     standing = f"{below} points below the best (trial {best.number})" if gap else "the best"
-    return (
-        f"On the target's labels, which played no part in the choice, trial {chosen.number} has {percent(ua)}% UA: "
-        f"{standing} of the {len(scored)} finished trials, whose median is "
-        f"{percent(median(trial.labelled['ua'] for trial in scored))}%."
-    )
+    middle = percent(median(trial.labelled["ua"] for trial in scored))
+    return f"{said}: {standing} of the {len(scored)} finished trials, whose median is {middle}%."
 
 
 def ranking(sweep: Sweep, trials: list[Trial]) -> Table:

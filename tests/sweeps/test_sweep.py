@@ -18,6 +18,7 @@ from novadist.sweeps.dispatch import Dispatcher
 from novadist.sweeps.experiment import Halving
 from novadist.sweeps.ledger import read_trials
 from novadist.sweeps.sweep import load_sweep
+from novadist.sweeps.sweep_results import label_check
 from novadist.sweeps.trial import Trial, ranked, run_folder
 from novadist.training import journal
 from novadist.training.run_folder import read_metrics
@@ -167,3 +168,14 @@ def test_parts_of_the_features_are_disjoint_and_come_before_all_trials(sweep_wor
 def test_trials_fill_the_cluster(sweep_words, tmp_path, nodes, more, expected):
     words = sweep_words(tmp_path, "cluster.launcher=ray", *more)
     assert divide(load_sweep(words[1], words[2:]), nodes, "the cluster") == expected
+
+
+def test_the_choice_is_compared_only_with_trials_that_finished():
+    trials = [
+        Trial(number=number, values={}, state="finished", score=score, labelled={"ua": ua})
+        for number, (score, ua) in enumerate([(0.3, 0.6), (0.2, 0.7), (0.1, 0.4)])
+    ]
+    assert label_check(trials).endswith(
+        "60.0% UA: 10.0 points below the best (trial 1) of the 3 finished trials, whose median is 60.0%."
+    )
+    assert "60.0% UA. No other trial finished" in label_check(trials[:1])

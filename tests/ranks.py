@@ -1,4 +1,4 @@
-"""Runs a function on several gloo processes, which start much sooner than Ray."""
+"""Runs a function on several plain processes, which start much sooner than Ray."""
 
 import multiprocessing
 import os
@@ -14,20 +14,28 @@ from novadist.collectives import Collectives
 multiprocessing.set_forkserver_preload(["tests.preload"])
 
 
-def _rank_main(rank, size, folder, function, arguments):
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+def _rank_main(rank, size, folder, gpus, function, arguments):
+    local = rank % gpus if gpus else rank
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(local), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    if gpus:
+        os.environ.update(DS_ACCELERATOR="cuda", NCCL_SOCKET_IFNAME="lo")
+        torch.cuda.set_device(local)
     os.environ.update(GLOO_SOCKET_IFNAME="lo" if Path("/sys/class/net/lo").exists() else "lo0")
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{folder}/store", timedelta(seconds=120), size, rank)
-    torch.save(function(Collectives(rank, size), *arguments), Path(folder) / f"{rank}.pt")
+    # NCCL wants a GPU for each rank, and gloo lets them share one.
+    dist.init_process_group(
+        "nccl" if gpus >= size else "gloo", f"file://{folder}/store", timedelta(seconds=120), size, rank
+    )
+    ranks = Collectives(rank, size, torch.device(f"cuda:{local}" if gpus else "cpu"))
+    torch.save(function(ranks, *arguments), Path(folder) / f"{rank}.pt")
     dist.barrier()
     dist.destroy_process_group()
 
 
-def on_ranks(size, function, *arguments):
+def on_ranks(size, function, *arguments, gpus=0):
     """What `function(collectives, *arguments)` returns on each rank."""
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.start_processes(
-            _rank_main, (size, folder, function, arguments), size, start_method="forkserver"
+            _rank_main, (size, folder, gpus, function, arguments), size, start_method="spawn" if gpus else "forkserver"
         )
         return [torch.load(Path(folder) / f"{rank}.pt", weights_only=False) for rank in range(size)]

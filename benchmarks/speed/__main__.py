@@ -1,8 +1,9 @@
 """The table of docs/performance.md.
 
-    python -m benchmarks.speed SOURCE.csv TARGET.csv WORK [--only NAME ...] [--repeats 2]
+    python -m benchmarks.speed SOURCE.csv TARGET.csv WORK [--only NAME ...] [--repeats 2] [--encoder FOLDER]
 
 The manifests list real audio in five classes. Run it on a quiet machine; it needs about 20 GiB of memory.
+Both sides use the GPU if there is one.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import multiprocessing
 from pathlib import Path
 
 from benchmarks.speed import predicting, preparing, scaling, training
-from benchmarks.speed.common import Setup
+from benchmarks.speed.common import BASE, Setup
 
 PARTS = {
     "fine-tuning": training.fine_tuning,
@@ -31,10 +32,13 @@ def main() -> None:
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--encoder", default=BASE, help="a copy of wav2vec2-base, for a machine without the Hub")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    multiprocessing.set_forkserver_preload(["benchmarks.speed.scaling"])
-    setup = Setup(arguments.source, arguments.target, arguments.work, arguments.repeats)
+    multiprocessing.set_forkserver_preload(
+        ["benchmarks.speed.scaling", "transformers.models.wav2vec2.modeling_wav2vec2"]
+    )
+    setup = Setup(arguments.source, arguments.target, arguments.work, arguments.repeats, arguments.encoder)
     print("| Work | novadist | Peer | Result |\n| --- | --- | --- | --- |")
     for name in arguments.only:
         for row in PARTS[name](setup):

@@ -24,8 +24,27 @@ from novadist.training.job import Job, plan_job
 
 BASE = "facebook/wav2vec2-base-960h"
 RATE = 16_000
-# For both sides. Where bfloat16 is only emulated, the peer at its best uses float32 too.
-PRECISION = native_precision(torch.device("cpu"))
+
+
+def device() -> torch.device:
+    """Not a constant, since processes are forked after the imports and CUDA does not survive that."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def precision() -> torch.dtype:
+    """For both sides. Where bfloat16 is only emulated, the peer at its best uses float32 too."""
+    return native_precision(device())
+
+
+def on_gpu() -> bool:
+    return device().type == "cuda"
+
+
+def clock() -> float:
+    """The time, once the device has done all that it was given."""
+    if on_gpu():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 class Row(NamedTuple):
@@ -41,6 +60,7 @@ class Setup:
     target_manifest: Path
     work: Path
     repeats: int
+    encoder: str = BASE
 
     def files(self, name: str) -> list[Path]:
         return [Path(record.file) for record in list_source(getattr(self, f"{name}_manifest")).records]
@@ -70,14 +90,14 @@ class Setup:
             small.append(self._sample(name, count))
         places = [f"data.source={small[0]}", f"data.target={small[1]}", f"run.dir={folder}", f"data.cache_dir={folder}"]
         quiet = ["run.epoch_checkpoint_seconds=1e9", "run.checkpoint_minutes=1e9", "data.max_seconds=30"]
-        job = plan_job(load_config("paper", [f"encoder.name={BASE}", *places, *quiet, *overrides]))
+        job = plan_job(load_config("paper", [f"encoder.name={self.encoder}", *places, *quiet, *overrides]))
         return replace(job, saves_model=False)
 
     def _sample(self, name: str, count: int) -> Path:
         folder, dataset = self.work / f"{name}-{count}", self.dataset(name)
         if not (folder / "dataset.json").exists():
             audio = self.work / f"{name}-{count}-audio"
-            for number, row in enumerate(np.random.default_rng(0).permutation(len(dataset))[:count]):
+            for number, row in enumerate(np.resize(np.random.default_rng(0).permutation(len(dataset)), count)):
                 # Dealt to the classes in turn, so that a few clips cover all five. Labels do not change the time.
                 path = audio / dataset.classes[number % 5] / f"{number}.wav"
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,19 +107,22 @@ class Setup:
 
 
 def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    return function(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    result = function(*arguments)
+    if on_gpu():
+        return result, torch.cuda.max_memory_reserved() / 2**30
+    return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    """The function's result, and the process's peak memory in GiB."""
+    """The function's result, and the process's peak memory on the device in GiB."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_with_peak, function, *arguments).result()
 
 
 def seconds_of(function: Callable[..., Any], *arguments: Any) -> float:
-    started = time.perf_counter()
+    started = clock()
     function(*arguments)
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def spread(values: Sequence[float], unit: str = "") -> str:

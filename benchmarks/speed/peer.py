@@ -1,6 +1,6 @@
 """The peer: the paper's recipe from stock parts, on padded batches.
 
-transformers' model with bf16 autocast and SDPA where the CPU and the family have them, a frozen front end, fused
+transformers' model with bf16 autocast and SDPA where the device and the family have them, a frozen front end, fused
 AdamW, a vectorised head and POT. Source and target take separate passes, which pads less than one would.
 """
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, one_hot
 from transformers import AutoModel, Wav2Vec2FeatureExtractor
 
-from benchmarks.speed.common import PRECISION
+from benchmarks.speed.common import device, on_gpu, precision
 from novadist.collectives import Collectives
 from novadist.geometry.frechet import frechet_means
 from novadist.geometry.poincare import PoincareBall
@@ -22,19 +22,31 @@ BALL, CLASSES = PoincareBall(1.0), 5
 Padded = tuple[Tensor, Tensor]
 
 
+def padded_audio(clips: list[np.ndarray]) -> Padded:
+    """What the workers of a DataLoader would have ready."""
+    batch = Wav2Vec2FeatureExtractor()(
+        clips, padding=True, return_attention_mask=True, return_tensors="pt", sampling_rate=16_000
+    )
+    samples, real = (
+        tensor.pin_memory() if on_gpu() else tensor for tensor in (batch.input_values, batch.attention_mask)
+    )
+    return samples, real
+
+
 class PaddedEncoder(nn.Module):
     def __init__(self, name: str, layers: int) -> None:
         super().__init__()
         self.model = AutoModel.from_pretrained(name, num_hidden_layers=layers, layerdrop=0.0, apply_spec_augment=False)
         self.model.freeze_feature_encoder()
-        self.extractor = Wav2Vec2FeatureExtractor(return_attention_mask=True)
+        self.device, self.halves = device(), precision() == torch.bfloat16
+        self.to(self.device)
 
-    def forward(self, clips: list[np.ndarray]) -> Padded:
+    def forward(self, audio: Padded) -> Padded:
         """Frames (clips, longest, width), and which of them are real."""
-        batch = self.extractor(clips, sampling_rate=16_000, padding=True, return_tensors="pt")
-        with torch.autocast("cpu", enabled=torch.bfloat16 == PRECISION):
-            frames = self.model(**batch).last_hidden_state
-        return frames, self.model._get_feature_vector_attention_mask(frames.shape[1], batch.attention_mask)
+        samples, real = (tensor.to(self.device, non_blocking=True) for tensor in audio)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.halves):
+            frames = self.model(samples, real).last_hidden_state
+        return frames, self.model._get_feature_vector_attention_mask(frames.shape[1], real)
 
 
 class PaddedHead(nn.Module):
@@ -44,7 +56,7 @@ class PaddedHead(nn.Module):
         self.words = nn.Parameter(torch.randn(256, 256) / 32)
         self.log_alpha, self.query = nn.Parameter(torch.zeros(1)), nn.Parameter(torch.zeros(128))
 
-    def forward(self, frames: Tensor, real: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, frames: Tensor, real: Tensor) -> tuple[Tensor, ...]:
         tangent, words = BALL.bound(self.project(frames.float())), BALL.bound(self.words)
         points = BALL.exp0(tangent)
         with torch.no_grad():
@@ -56,7 +68,7 @@ class PaddedHead(nn.Module):
         narrow = BALL.bound(self.squeeze(fused))
         narrow = BALL.bound(narrow * (narrow.norm(dim=2, keepdim=True) + 1e-8) ** (self.log_alpha.exp() - 1))
         pooled = ((narrow @ self.query).masked_fill(~real, -torch.inf).softmax(1)[:, None] @ narrow)[:, 0]
-        return self.classify(pooled), BALL.exp0(pooled.double()), errors[real]
+        return self.classify(pooled), BALL.exp0(pooled.double()), (errors * real).sum(), real.sum()
 
 
 class Peer:
@@ -66,7 +78,7 @@ class Peer:
         self, width: int, source: Callable[..., Padded], target: Callable[..., Padded], tuned: nn.Module
     ) -> None:
         self.source, self.target, self.head = source, target, PaddedHead(width)
-        self.modules = nn.ModuleList([tuned, self.head])
+        self.modules = nn.ModuleList([tuned, self.head]).to(device())
         self.parameters = [parameter for parameter in self.modules.parameters() if parameter.requires_grad]
         self.optimiser = torch.optim.AdamW(self.parameters, 3e-5, (0.9, 0.98), fused=True)
 
@@ -74,18 +86,22 @@ class Peer:
     def refresh(self, batches: list[np.ndarray], labels: Tensor) -> None:
         self.modules.eval()
         points = torch.cat([self.head(*self.source(rows))[1] for rows in batches])
-        self.prototypes = frechet_means(BALL, points, one_hot(labels[np.concatenate(batches)], CLASSES), Collectives())
+        self.prototypes = frechet_means(
+            BALL, points, one_hot(labels[np.concatenate(batches)], CLASSES).to(points.device), Collectives()
+        )
 
     def step(self, source_rows: np.ndarray, labels: Tensor, target_rows: np.ndarray) -> None:
         self.modules.train()
-        logits, _, source_errors = self.head(*self.source(source_rows))
-        guesses, points, target_errors = self.head(*self.target(target_rows))
+        logits, _, source_error, source_frames = self.head(*self.source(source_rows))
+        guesses, points, target_error, target_frames = self.head(*self.target(target_rows))
         cost = BALL.squared_distance(points[:, None], self.prototypes)
-        scaled = (cost / cost.max()).detach().numpy()
+        scaled = (cost / cost.max()).detach().cpu().numpy()
         plan = torch.from_numpy(
             ot.sinkhorn(ot.unif(len(cost)), ot.unif(CLASSES), scaled, 0.05, numItermax=50, warn=False)
+        ).to(cost.device)
+        loss = cross_entropy(logits, labels[source_rows].to(cost.device)) + (source_error + target_error) / (
+            source_frames + target_frames
         )
-        loss = cross_entropy(logits, labels[source_rows]) + torch.cat([source_errors, target_errors]).mean()
         (loss + (plan * (cost - guesses.log_softmax(1))).sum()).backward()
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
         self.optimiser.step()

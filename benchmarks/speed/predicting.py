@@ -12,10 +12,12 @@ import torch
 from transformers import pipeline
 
 import novadist
-from benchmarks.speed.common import BASE, PRECISION, Row, Setup, ratio, seconds_of, spread
+from benchmarks.speed.common import Row, Setup, device, on_gpu, precision, ratio, seconds_of, spread
 from novadist.collectives import Collectives
 from novadist.corpora.files import find_audio
 from novadist.training.loop import train
+
+MIXTURE = {"target": 300, "source": 700}
 
 
 def _classify(classifier: object, batch_size: int, files: list[Path]) -> None:
@@ -27,10 +29,10 @@ def predicting(setup: Setup) -> Iterator[Row]:
     job = replace(
         setup.job("encoder.freeze=true", "train.max_steps=1", "adapt.method=none", clips=(5, 5)), saves_model=True
     )
-    train(job, Collectives())
-    model, random = novadist.load(job.folder / "model", "cpu"), np.random.default_rng(0)
-    mixed = [*random.permutation(setup.files("target"))[:300], *random.permutation(setup.files("source"))][:1000]
-    mixed = list(random.permutation(mixed))
+    train(job, Collectives(device=device()))
+    model, random = novadist.load(job.folder / "model"), np.random.default_rng(0)
+    drawn = [np.resize(random.permutation(setup.files(name)), count) for name, count in MIXTURE.items()]
+    mixed = list(random.permutation(np.concatenate(drawn)))
     for name in ("short", "long"):
         setup.dataset(name)
     inputs = {
@@ -39,14 +41,19 @@ def predicting(setup: Setup) -> Iterator[Row]:
         "6 clips of 10-30 s": np.array_split(find_audio(setup.work / "long-audio")[:6], 3),
         "a single clip": [[file] for file in mixed[:9]],
     }
-    classifiers = {t: pipeline("audio-classification", BASE, dtype=t, device="cpu") for t in {PRECISION, torch.float32}}
+    classifiers = {
+        dtype: pipeline("audio-classification", setup.encoder, dtype=dtype, device=device())
+        for dtype in {precision(), torch.float32}
+    }
+    sizes = (1, 16, 64) if on_gpu() else (1, 4, 16)
     settings = {
         f"{str(dtype)[6:]}, batch {size}": partial(_classify, classifiers[dtype], size)
-        for dtype, size in ((PRECISION, 1), (PRECISION, 4), (PRECISION, 16), (torch.float32, 1))
+        for dtype, size in (*((precision(), size) for size in sizes), (torch.float32, 1))
     }
     for title, parts in inputs.items():
-        trial = list(parts[0][:16])
-        model.predict(trial)
+        trial = list(parts[0][: sizes[-1]])
+        for run in (model.predict, *(settings.values() if on_gpu() else ())):
+            run(trial)
         best = min(settings, key=lambda name: seconds_of(settings[name], trial))
         ours, peer = [], []
         for files in map(list, parts):

@@ -1,19 +1,30 @@
 """Training beside the peer, in seconds of real audio for each second.
 
-A timed epoch is one prototype refresh and one step on as many source clips, which is a full epoch's proportion.
+A timed epoch is one prototype refresh and one pass over the same source clips: one step on a CPU, and 20 on a GPU.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
 import transformers
 
-from benchmarks.speed.common import PRECISION, RATE, Row, Setup, in_fresh_process, ratio, seconds_of, spread
-from benchmarks.speed.peer import PaddedEncoder, Peer
+from benchmarks.speed.common import (
+    RATE,
+    Row,
+    Setup,
+    clock,
+    device,
+    in_fresh_process,
+    on_gpu,
+    precision,
+    ratio,
+    seconds_of,
+    spread,
+)
+from benchmarks.speed.peer import PaddedEncoder, Peer, padded_audio
 from novadist.collectives import Collectives
 from novadist.data.dataset import Dataset
 from novadist.data.plan import Stream
@@ -47,56 +58,76 @@ def _padded_encoder(job: Job) -> PaddedEncoder:
     return PaddedEncoder(job.config.encoder.name, job.encoder.layers[-1])
 
 
+def _epoch_rows(job: Job, epoch: int) -> list[list[np.ndarray]]:
+    return [batch_rows(job, epoch * job.steps_per_epoch + step) for step in range(job.steps_per_epoch)]
+
+
 def our_epochs(job: Job, count: int) -> list[float]:
     """The first epoch warms up. Each is charged a thirtieth of what caching its audio's front end took."""
     marks: dict[tuple[str, int], float] = {}
+    steps = job.steps_per_epoch
 
     def note(progress: Progress) -> None:
-        marks[progress.stage, progress.done] = time.perf_counter()
-        if progress.stage == "training" and progress.done > count:
+        if progress.stage == "features" or progress.done % steps == 0:
+            marks[progress.stage, progress.done] = clock()
+        if progress.stage == "training" and progress.done == (count + 1) * steps:
             raise Enough
 
     with suppress(Enough):
-        train(job, Collectives(), listener=note)
-    caching = (marks["training", 0] - marks["features", 0]) / audio_seconds(
-        job.datasets, [job.source.row, job.target.row]
-    )
-    heard = {step: audio_seconds(job.datasets, batch_rows(job, step)) for step in range(1, count + 1)}
-    return [a / (marks["training", step + 1] - marks["training", step] + a * caching / 30) for step, a in heard.items()]
+        train(job, Collectives(device=device()), listener=note)
+    everything, speeds = audio_seconds(job.datasets, [job.source.row, job.target.row]), []
+    for epoch in range(1, count + 1):
+        heard = sum(audio_seconds(job.datasets, rows) for rows in _epoch_rows(job, epoch))
+        caching = (marks["training", 0] - marks["features", 0]) * min(1, heard / everything) / 30
+        speeds.append(heard / (marks["training", (epoch + 1) * steps] - marks["training", epoch * steps] + caching))
+    return speeds
+
+
+def _of_like_length(dataset: Dataset, size: int, number: int, count: int) -> np.ndarray:
+    return dataset.column("samples").argsort()[(len(dataset) - size) * (number + 1) // (count + 1) :][:size]
 
 
 def peer_epochs(job: Job, count: int, whole: list[Dataset] | None) -> list[float]:
     """Given the `whole` datasets, each batch is of clips of like length from them."""
     datasets, size, encoder = whole or job.datasets, job.config.train.batch_size, _padded_encoder(job)
-    readers = [lambda rows, dataset=dataset: encoder([dataset.read(row) for row in rows]) for dataset in datasets]
+    ready = cache(lambda domain, *rows: padded_audio([datasets[domain].read(row) for row in rows]))
+    readers = [lambda rows, domain=domain: encoder(ready(domain, *rows)) for domain in range(2)]
     peer, labels = Peer(job.encoder.width, *readers, encoder), torch.arange(len(datasets[0])) % 5
 
-    def epoch(source: np.ndarray, target: np.ndarray) -> None:
-        peer.refresh([source], labels)
-        peer.step(source, labels, target)
+    def run(batches: list[list[np.ndarray]]) -> None:
+        sources = np.concatenate([source for source, _ in batches])
+        peer.refresh(np.array_split(sources, -(-len(batches) // 2)), labels)
+        for source, target in batches:
+            peer.step(source, labels, target)
 
-    epoch(*(rows[:2] for rows in batch_rows(job, 0)))
-    speeds = []
-    for step in range(1, count + 1):
-        rows = batch_rows(job, step)
+    run([[rows[:2] for rows in batch_rows(job, 0)]])
+    speeds, steps = [], job.steps_per_epoch
+    for epoch in range(count):
+        batches = _epoch_rows(job, epoch + 1)
         if whole:
-            rows = [d.column("samples").argsort()[(len(d) - size) * step // (count + 1) :][:size] for d in whole]
-        speeds.append(audio_seconds(datasets, rows) / seconds_of(epoch, *rows))
+            batches = [
+                [_of_like_length(d, size, epoch + count * i, count * steps) for d in whole] for i in range(steps)
+            ]
+        if on_gpu():  # so that its audio is ready, and cuDNN has its plans for these very shapes
+            run(batches)
+        speeds.append(sum(audio_seconds(datasets, rows) for rows in batches) / seconds_of(run, batches))
     return speeds
 
 
 def matrix_peak() -> float:
-    """FLOP/s of a large product on all cores."""
-    matrix = torch.randn(3072, 3072).to(PRECISION)
-    return 2 * 3072**3 / min(seconds_of(torch.mm, matrix, matrix.T) for _ in range(8))
+    """FLOP/s of a large product on the whole device."""
+    size = 8192 if on_gpu() else 3072
+    matrix = torch.randn(size, size, device=device()).to(precision())
+    return 2 * size**3 / min(seconds_of(torch.mm, matrix, matrix.T) for _ in range(8))
 
 
 def compare(setup: Setup, title: str, *overrides: str, rounds: int = 1, data: str | None = None, size: int = 16) -> Row:
     names = {"source": data, "target": data} if data else {}
     found: dict[str, list[float]] = {"ours": [], "peer": [], "bucketed": []}
+    clips = (20 * size, 8 * size) if on_gpu() and data != "long" else (size, size * (1 if data else 3))
     memory = dict.fromkeys(found, 0.0)
     for _ in range(rounds):
-        job = setup.job(f"train.batch_size={size}", *overrides, clips=(size, size * (1 if data else 3)), **names)
+        job = setup.job(f"train.batch_size={size}", *overrides, clips=clips, **names)
         sides = {"ours": (our_epochs, job, setup.repeats), "peer": (peer_epochs, job, setup.repeats, None)}
         if not data:
             sides["bucketed"] = (peer_epochs, job, setup.repeats, [setup.dataset("source"), setup.dataset("target")])
@@ -110,12 +141,12 @@ def compare(setup: Setup, title: str, *overrides: str, rounds: int = 1, data: st
         peer, result = f"{peer}; bucketed {bucketed}", f"{result}; {ratio(found['ours'], found['bucketed'])} bucketed"
     if not overrides and not data:
         # Each frame takes 2 FLOP a weight forward and 4 backward, and a source frame 2 more in the refresh.
-        config, rows = job.encoder.config, batch_rows(job, 1)
+        config, rows = job.encoder.config, list(map(np.concatenate, zip(*_epoch_rows(job, 1), strict=True)))
         weights = job.encoder.depth * (4 * job.encoder.width + 2 * config["intermediate_size"]) * job.encoder.width
         source_share = audio_seconds(job.datasets[:1], rows[:1]) / audio_seconds(job.datasets, rows)
         peak = matrix_peak()
         used = np.median(found["ours"]) * 50 * weights * (6 + 2 * source_share) / peak
-        result += f"; {used:.0%} of the {peak / 1e9:.0f} GFLOP/s peak"
+        result += f"; {used:.0%} of the {peak / 1e9:,.0f} GFLOP/s peak"
     return Row(title, ours, peer, result)
 
 
@@ -143,7 +174,8 @@ def peer_frozen_run(job: Job) -> None:
         order = dataset.column("samples").argsort()
         with torch.no_grad():
             batches = [
-                encoder([dataset.read(row) for row in rows]) for rows in np.array_split(order, -(-len(order) // 16))
+                encoder(padded_audio([dataset.read(row) for row in rows]))
+                for rows in np.array_split(order, -(-len(order) // 16))
             ]
         clips = [clip[real] for batch in batches for clip, real in zip(*batch, strict=True)]
         clips = [clips[place] for place in order.argsort()]
@@ -151,7 +183,7 @@ def peer_frozen_run(job: Job) -> None:
 
     def read(frames: torch.Tensor, lengths: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         longest = int(lengths[rows].max())
-        return frames[rows, :longest], torch.arange(longest) < lengths[rows, None]
+        return frames[rows, :longest], (torch.arange(longest) < lengths[rows, None]).to(frames.device)
 
     peer = Peer(job.encoder.width, *(partial(read, *cache) for cache in caches), torch.nn.Identity())
     labels = torch.from_numpy(job.source.label).long()
@@ -166,7 +198,7 @@ def frozen(setup: Setup) -> Iterator[Row]:
     ours, peer = [], []
     for _ in range(setup.repeats):
         job = setup.job("encoder.freeze=true", clips=(160, 48))
-        ours.append(seconds_of(train, job, Collectives()))
+        ours.append(seconds_of(train, job, Collectives(device=device())))
         peer.append(seconds_of(peer_frozen_run, job))
     yield Row(
         "Frozen wav2vec2-base, 30 epochs of 160 clips, features included",

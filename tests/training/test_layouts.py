@@ -59,7 +59,9 @@ def recorded(job, ranks=Collectives(), make_engine=Engine):  # noqa: B008 (froze
         step = engine.step
 
         def record_and_step(rate_share):
-            gradients.append({name: safe_get_full_grad(p).clone() for name, p in learner.named_parameters()})
+            gradients.append(
+                {name: safe_get_full_grad(p).to("cpu", copy=True) for name, p in learner.named_parameters()}
+            )
             return step(rate_share)
 
         engine.step = record_and_step

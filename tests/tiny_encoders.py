@@ -16,7 +16,7 @@ _LARGE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias
 _BUCKETS = {"num_buckets": 16, "max_bucket_distance": 30}
 ARCHITECTURES = {
     "wav2vec2": ("Wav2Vec2ForPreTraining", _WAVEFORM),
-    "mms": ("Wav2Vec2Model", _WAVEFORM | _LARGE),
+    "mms": ("Wav2Vec2Model", _WAVEFORM | _LARGE | {"num_attention_heads": 3}),
     "mms-with-adapters": ("Wav2Vec2ForCTC", _WAVEFORM | _LARGE | {"adapter_attn_dim": 5}),
     "wavlm": ("WavLMModel", _WAVEFORM | _BUCKETS),
     "wavlm-large": ("WavLMModel", _WAVEFORM | _BUCKETS | _LARGE),

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from novadist.encoders.convolution import taps_outermost
 from novadist.encoders.families import family
-from novadist.encoders.packing import Lengths, pack, pool, pooled_length
+from novadist.encoders.packing import Spans, pool
 from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Transformer
 
@@ -33,15 +34,15 @@ class Context(nn.Module):
         self.transformer = transformer
         self.spec, self.precision = spec, precision
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> tuple[Tensor, list[int]]:
+    def forward(self, frames: Tensor, spans: Spans) -> tuple[Tensor, Spans]:
         with _computing_in(self.precision, frames.device):
-            layers = self.transformer(frames, lengths)
+            layers = self.transformer(frames, spans)
         if self.spec.combine == "mean":
             frames = sum(layers[1:], start=layers[0].float()) / len(layers)
         else:
             frames = torch.cat(layers, dim=1)
-        size = self.spec.pool_frames
-        return pool(frames, lengths, size).to(self.precision), [pooled_length(length, size) for length in lengths]
+        frames, spans = pool(frames, spans, self.spec.pool_frames)
+        return frames.to(self.precision), spans
 
 
 class Encoder(nn.Module):
@@ -61,15 +62,18 @@ class Encoder(nn.Module):
             # The layer on the raw waveform is folded with its norm in float64, from all its digits.
             if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv1d) and layer.in_channels > 1):
                 layer.to(self.precision)
-                layer.weight.data = layer.weight.movedim(1, -1).contiguous().movedim(-1, 1)
+                layer.weight.data = taps_outermost(layer.weight)
+            elif layer is not self and callable(fix := getattr(layer, "fix_weights", None)):
+                fix()
 
     @torch.no_grad()
     def front(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
-        """The front end's packed frames for 16 kHz waveforms."""
+        """The front end's packed frames for 16 kHz waveforms on the host."""
         device = next(self.front_end.parameters()).device
         with _computing_in(self.precision, device):
-            clips = [self.front_end(self._scaled(waveform.to(device))).to(self.precision) for waveform in waveforms]
-        return pack(clips)
+            frames = self.front_end([self._scaled(waveform) for waveform in waveforms])
+        count = family(self.spec.family).frame_count
+        return frames.to(self.precision), [count(self.spec, len(waveform)) for waveform in waveforms]
 
     def _scaled(self, waveform: Tensor) -> Tensor:
         if self.spec.level:
@@ -80,4 +84,6 @@ class Encoder(nn.Module):
 
     def forward(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
         """Packed frames (frames, spec.output_width), and each clip's number of frames."""
-        return self.context(*self.front(waveforms))
+        frames, lengths = self.front(waveforms)
+        frames, spans = self.context(frames, Spans.of(lengths, frames.device))
+        return frames, spans.lengths

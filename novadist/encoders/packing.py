@@ -4,9 +4,12 @@ Packed frames are a tensor (frames, width) together with `lengths`, the number o
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 Lengths = Sequence[int]
 
@@ -15,31 +18,68 @@ def pack(clips: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
     return torch.cat(list(clips)), [len(clip) for clip in clips]
 
 
-def owners(lengths: Lengths, device: torch.device) -> Tensor:
-    """The clip (frames,) that each frame belongs to."""
-    return torch.repeat_interleave(torch.tensor(lengths, dtype=torch.long)).to(device)
-
-
 def sum_by(rows: Tensor, group: Tensor, groups: int) -> Tensor:
     """The sum (groups, ...) of the rows in each group."""
     return rows.new_zeros(groups, *rows.shape[1:]).index_add_(0, group, rows)
-
-
-def clip_means(frames: Tensor, lengths: Lengths) -> Tensor:
-    sums = sum_by(frames, owners(lengths, frames.device), len(lengths))
-    return sums / torch.tensor(lengths, device=frames.device)[:, None]
 
 
 def pooled_length(length: int, size: int) -> int:
     return -(-length // size)
 
 
-def pool(frames: Tensor, lengths: Lengths, size: int) -> Tensor:
-    """Each clip's frames averaged in `pooled_length` runs, whose sizes differ by one at most."""
+@dataclass(frozen=True)
+class Spans:
+    """Where the clips lie. Every table is worked out on the device from `sizes`, so the host never waits for one."""
+
+    sizes: Tensor
+    """(clips,)"""
+    frames: int
+    longest: int
+    """No clip is longer."""
+    lengths: list[int] | None
+    """`sizes` on the host. None in a batch of fixed shape, whose last clip is filler and takes any spare frames."""
+
+    @staticmethod
+    def of(lengths: Lengths, device: torch.device) -> "Spans":
+        sizes = torch.tensor(lengths, dtype=torch.long).to(device, non_blocking=True)
+        return Spans(sizes, sum(lengths), max(lengths), list(lengths))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """(clips + 1,), in the 32 bits that FlashAttention wants."""
+        return pad(self.sizes.cumsum(0, dtype=torch.int32), (1, 0))
+
+    @cached_property
+    def owner(self) -> Tensor:
+        """(frames,): the clip that each frame belongs to."""
+        return torch.bucketize(torch.arange(self.frames, device=self.sizes.device), self.starts[1:-1], right=True)
+
+    @cached_property
+    def place(self) -> Tensor:
+        """(frames,): each frame's number within its clip."""
+        return torch.arange(self.frames, device=self.sizes.device) - self.starts[self.owner]
+
+    def sums(self, frames: Tensor) -> Tensor:
+        return sum_by(frames, self.owner, len(self))
+
+    def means(self, frames: Tensor) -> Tensor:
+        return self.sums(frames) / self.sizes[:, None]
+
+
+def clip_means(frames: Tensor, lengths: Lengths) -> Tensor:
+    return Spans.of(lengths, frames.device).means(frames)
+
+
+def pool(frames: Tensor, spans: Spans, size: int) -> tuple[Tensor, Spans]:
+    """Each clip's frames averaged in `pooled_length` runs. The longer runs come last, and are longer by one."""
     if size == 1:
-        return frames
-    runs = []
-    for length in lengths:
-        count = pooled_length(length, size)
-        runs += [(length + index) // count for index in range(count)]
-    return clip_means(frames.float(), runs)
+        return frames, spans
+    lengths = spans.lengths and [pooled_length(length, size) for length in spans.lengths]
+    total = sum(lengths) if lengths else spans.frames // size + len(spans)
+    pooled = Spans((spans.sizes + size - 1) // size, total, pooled_length(spans.longest, size), lengths)
+    width, narrow = (spans.sizes // pooled.sizes)[spans.owner], (pooled.sizes - spans.sizes % pooled.sizes)[spans.owner]
+    run = pooled.starts[spans.owner] + torch.minimum(spans.place // width, (spans.place + narrow) // (width + 1))
+    return sum_by(frames.float(), run, total) / sum_by(torch.ones_like(run), run, total).clamp_min(1)[:, None], pooled

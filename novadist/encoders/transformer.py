@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from novadist.encoders.attention import Spans, attend
+from novadist.encoders.attention import attend
 from novadist.encoders.dropout import Dropout
-from novadist.encoders.packing import Lengths
+from novadist.encoders.packing import Spans
 from novadist.errors import NovadistError
 
 
@@ -96,8 +96,8 @@ class Transformer(nn.Module):
         self.layers = layers
         self.recompute = False
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> list[Tensor]:
-        frames, spans = self.stem(frames, lengths), Spans(lengths, frames.device)
+    def forward(self, frames: Tensor, spans: Spans) -> list[Tensor]:
+        frames = self.stem(frames, spans)
         bias = None if self.position_bias is None else self.position_bias(spans.longest)
         outputs = []
         for number, block in enumerate(self.blocks, start=1):

@@ -20,6 +20,9 @@ class Geometry(Protocol):
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         """The geometry's own addition."""
 
+    def sum_weights(self, u_length: Tensor, v_length: Tensor, apart: Tensor) -> tuple[Tensor, Tensor]:
+        """The a and b for which log0(exp0(u) ⊕ exp0(v)) = a u + b v, from ‖u‖, ‖v‖ and ‖u − v‖², all (..., 1)."""
+
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
         """Drops the last dimension."""
 

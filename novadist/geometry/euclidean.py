@@ -17,6 +17,9 @@ class Euclidean:
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         return x + y
 
+    def sum_weights(self, u_length: Tensor, v_length: Tensor, apart: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.ones_like(u_length), torch.ones_like(v_length)
+
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
         return (x - y).square().sum(-1)
 

@@ -57,6 +57,15 @@ class PoincareBall:
         divisor = gap * self._gap(y) + reach
         return torch.addcmul(both * (gap / divisor), x, reach / divisor)
 
+    def sum_weights(self, u_length: Tensor, v_length: Tensor, apart: Tensor) -> tuple[Tensor, Tensor]:
+        """The formula of `add` on the plane of u and v, where sinh(√c‖log0(x ⊕ y)‖) = √c‖x + y‖ / √(g(x) g(y))."""
+        u, v = ((self.root * length).clamp_min(_TINY) for length in (u_length, v_length))
+        to_x, to_y, gap = u.tanh() / u, v.tanh() / v, u.cosh() ** -2
+        gaps = gap * v.cosh() ** -2
+        reach = ((to_x + to_y) * (to_x * u**2 + to_y * v**2) - to_x * to_y * self.c * apart).clamp_min(_TINY)
+        scale = (reach / gaps).sqrt().asinh() * (reach * (gaps + reach)).rsqrt()
+        return scale * (gap + reach) * to_x, scale * gap * to_y
+
     def _half_distance(self, x: Tensor, y: Tensor) -> Tensor:
         """√c · d(x, y) / 2 = arsinh(√c‖x − y‖ / √(g(x) g(y))), which keeps its digits where artanh would not."""
         return (self.root * _norm(x - y) * (self._gap(x) * self._gap(y)).rsqrt()).asinh()
@@ -66,8 +75,9 @@ class PoincareBall:
 
     def nearest(self, points: Tensor, candidates: Tensor) -> Tensor:
         """For a fixed x, d(x, q) grows with ‖x − q‖² / g(q)."""
-        squares = torch.addmm(candidates.square().sum(1), points, candidates.T, alpha=-2)
-        return squares.add_(_norm(points).square()).div_(self._gap(candidates).T).argmin(1)
+        weight = 1 / self._gap(candidates)
+        scores = torch.addcmul((_norm(candidates).square() * weight).T, _norm(points).square(), weight.T)
+        return scores.addmm_(points, (candidates * weight).T, alpha=-2).min(1).indices
 
     def at_rim(self, tangent: Tensor) -> Tensor:
         return self._radius(tangent).squeeze(-1) > 0.99 * MAX_RADIUS

@@ -12,7 +12,7 @@ from torch import nn
 from novadist.data.audio import SAMPLE_RATE
 from novadist.data.windows import Windows
 from novadist.encoders.encoder import Encoder, native_precision
-from novadist.encoders.packing import clip_means
+from novadist.encoders.packing import Spans, clip_means
 from novadist.errors import NovadistError
 from novadist.inference.saved import GIVEN_AUDIO, SOURCE_AUDIO, model_folder, read_model_description, read_model_weights
 from novadist.model.head import Head
@@ -78,10 +78,8 @@ class Recogniser(nn.Module):
             return []
         cuts = [self.windows.cut(clip) for clip in clips]
         frames, lengths = self.encoder([torch.from_numpy(window) for cut in cuts for window in cut])
-        reading, geometry = (
-            self.head(frames, lengths, torch.full((len(lengths),), domain, device=frames.device)),
-            self.head.geometry,
-        )
+        domains, geometry = torch.full((len(lengths),), domain, device=frames.device), self.head.geometry
+        reading = self.head(frames, Spans.of(lengths, frames.device), domains)
         counts, codes, remaining = [len(cut) for cut in cuts], iter(reading.codes.tolist()), iter(lengths)
         outputs = (reading.logits / self.description.calibration.temperature, reading.pooled, reading.features)
         logits, pooled, features = (clip_means(values.cpu().double(), counts) for values in outputs)

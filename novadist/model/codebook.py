@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from novadist.geometry.base import Geometry
+from novadist.geometry.lengths import squares
 
 
 class Quantised(NamedTuple):
@@ -15,6 +16,8 @@ class Quantised(NamedTuple):
     """(frames,)"""
     error: Tensor
     """(frames,): the codebook term plus β times the commitment term."""
+    apart: Tensor
+    """(frames, 1): each frame's squared distance from its token. The two move together, so it has no gradient."""
 
 
 class Codebook(nn.Module):
@@ -28,13 +31,14 @@ class Codebook(nn.Module):
         # A restart moves a codeword through this buffer, and need not reach into a parameter that ZeRO has split.
         self.shifts = nn.Buffer(torch.zeros(size, width))
 
-    def forward(self, tangent: Tensor, points: Tensor) -> Quantised:
-        """`tangent` (frames, width) and `points` are the same frames at the origin and in the ball."""
-        words = self.geometry.bound(self.words + self.shifts)
+    def forward(self, tangent: Tensor, length: Tensor) -> Quantised:
+        """The frames as tangent vectors (frames, width), and their lengths (frames, 1)."""
+        geometry = self.geometry
+        words = geometry.bound(self.words + self.shifts)
         with torch.no_grad():
-            codes = self.geometry.nearest(points, self.geometry.exp0(words))
+            codes = geometry.nearest(tangent * (geometry.exp0(length) / length), geometry.exp0(words))
         chosen = words.index_select(0, codes)
-        towards_frames = (chosen - tangent.detach()).square().mean(1)
         away_from_words = tangent - chosen.detach()
-        error = towards_frames + self.commitment * away_from_words.square().mean(1)
-        return Quantised(tangent - away_from_words.detach(), codes, error)
+        apart = squares(away_from_words)
+        error = (squares(chosen - tangent.detach()) + self.commitment * apart)[:, 0] / words.shape[1]
+        return Quantised(tangent - away_from_words.detach(), codes, error, apart.detach())

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from novadist.geometry.base import Geometry
+from novadist.geometry.lengths import lengths_of
 
 
 class Fusion(nn.Module):
@@ -13,10 +14,11 @@ class Fusion(nn.Module):
         if kind == "concatenate":
             self.mlp = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, width))
 
-    def forward(self, tangent: Tensor, points: Tensor, tokens: Tensor) -> Tensor:
-        """Fused tangent vectors (frames, width). `tokens` are tangent vectors, and `points` is exp0(tangent)."""
+    def forward(self, tangent: Tensor, length: Tensor, tokens: Tensor, apart: Tensor) -> Tensor:
+        """Fused tangent vectors (frames, width), given the frames' lengths and squared distances from the tokens."""
         if self.kind == "tokens":
             return tokens
         if self.kind == "concatenate":
             return self.mlp(torch.cat([tangent, tokens], dim=1))
-        return self.geometry.log0(self.geometry.add(points, self.geometry.exp0(tokens)))
+        own, theirs = self.geometry.sum_weights(length, lengths_of(tokens), apart)
+        return own * tangent + theirs * tokens

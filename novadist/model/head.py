@@ -1,13 +1,13 @@
 """The network above the encoder: ball, codebook, fusion, bottleneck, lens, pooling, classifier."""
 
-from itertools import accumulate
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from novadist.encoders.packing import Lengths, clip_means, owners, sum_by
+from novadist.encoders.packing import Lengths, Spans
 from novadist.geometry.base import Geometry
 from novadist.geometry.euclidean import Euclidean
+from novadist.geometry.lengths import lengths_of
 from novadist.geometry.poincare import PoincareBall
 from novadist.model.codebook import Codebook
 from novadist.model.fusion import Fusion
@@ -22,7 +22,7 @@ START_NORM = 0.5
 
 
 class Given(NamedTuple):
-    """The network's arguments."""
+    """What the network is given."""
 
     frames: Tensor
     lengths: Lengths
@@ -30,6 +30,9 @@ class Given(NamedTuple):
     """(clips,): whose standardisation each clip takes."""
     noise: Tensor | None = None
     """(clips, encoder width): added to each of a clip's standardised frames."""
+
+    def arguments(self) -> tuple[Tensor, Spans, Tensor, Tensor | None]:
+        return self.frames, Spans.of(self.lengths, self.frames.device), self.domains, self.noise
 
 
 class Reading(NamedTuple):
@@ -55,6 +58,10 @@ class Reading(NamedTuple):
     """(1,): the lens's power."""
 
 
+# The parts of a reading that carry gradients. Each has a row for each clip.
+LEARNING = ("logits", "pooled", "quantisation_error", "criticism")
+
+
 def geometry_of(options: ModelOptions) -> Geometry:
     return PoincareBall(options.curvature) if options.geometry == "hyperbolic" else Euclidean()
 
@@ -76,29 +83,32 @@ class Head(nn.Module):
         self.pooling = AttentionPooling(options.bottleneck)
         self.classifier = nn.Linear(options.bottleneck, classes)
 
-    def forward(self, frames: Tensor, lengths: Lengths, domains: Tensor, noise: Tensor | None = None) -> Reading:
-        geometry, owner, frames = self.geometry, owners(lengths, frames.device), frames.float()
-        projected = self.projection(frames, owner, domains, noise, self.standardiser)
-        first_frames = projected.detach()[list(accumulate(lengths[:-1], initial=0))]
-        tangent = geometry.bound(projected)
-        at_rim = geometry.at_rim(tangent)
+    def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None = None) -> Reading:
+        geometry, frames = self.geometry, frames.float()
+        projected = self.projection(frames, spans.owner, domains, noise, self.standardiser)
+        first_frames = projected.detach().index_select(0, spans.starts[:-1])
+        unbounded = lengths_of(projected)
+        length = geometry.bound(unbounded)
+        tangent, at_rim = projected * (length / unbounded), geometry.at_rim(length)
 
-        codes, error, alpha = owner[:0], tangent.new_zeros(len(tangent)), tangent.new_ones(1)
+        codes, error, alpha = spans.owner[:0], tangent.new_zeros(len(tangent)), tangent.new_ones(1)
         if self.codebook is not None:
-            points = geometry.exp0(tangent)
-            tokens, codes, error = self.codebook(tangent, points)
-            tangent = self.fusion(tangent, points, tokens)
+            tokens, codes, error, apart = self.codebook(tangent, length)
+            tangent = self.fusion(tangent, length, tokens, apart)
 
         # The bottleneck and the lens each end in exp0 and the next stage starts with log0: the two cancel.
-        tangent = geometry.bound(self.bottleneck(tangent))
+        narrow = self.bottleneck(tangent)
+        unbounded = lengths_of(narrow)
+        length = geometry.bound(unbounded)
         if self.lens is not None:
-            tangent, alpha = self.lens(tangent)
-            tangent = geometry.bound(tangent)
-        pooled = self.pooling(tangent, owner, len(lengths))
-        logits, error = self.classifier(pooled), sum_by(error, owner, len(lengths))
-        features = pooled.detach()[:, :0] if self.training else self._features(frames, lengths, domains)
-        return Reading(logits, pooled, error, features, first_frames, pooled.detach()[:, :0], codes, at_rim, alpha)
+            length, alpha = self.lens(length)
+            length = geometry.bound(length)
+        pooled = self.pooling(narrow, length / unbounded, spans)
+        nothing = pooled.detach()[:, :0]
+        features = nothing if self.training else self._features(frames, spans, domains)
+        logits = self.classifier(pooled)
+        return Reading(logits, pooled, spans.sums(error), features, first_frames, nothing, codes, at_rim, alpha)
 
-    def _features(self, frames: Tensor, lengths: Lengths, domains: Tensor) -> Tensor:
-        means = clip_means(frames, lengths)
+    def _features(self, frames: Tensor, spans: Spans, domains: Tensor) -> Tensor:
+        means = spans.means(frames)
         return means if self.standardiser is None else self.standardiser(means, domains)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from novadist.encoders.packing import sum_by
+from novadist.encoders.packing import Spans
 
 
 class AttentionPooling(nn.Module):
@@ -13,8 +13,9 @@ class AttentionPooling(nn.Module):
         super().__init__()
         self.query = nn.Parameter(torch.zeros(width))
 
-    def forward(self, frames: Tensor, owner: Tensor, clips: int) -> Tensor:
-        scores = frames @ self.query
-        highest = scores.new_full((clips,), -torch.inf).scatter_reduce(0, owner, scores.detach(), "amax")
-        weights = (scores - highest[owner]).exp()[:, None]
-        return sum_by(weights * frames, owner, clips) / sum_by(weights, owner, clips)
+    def forward(self, frames: Tensor, stretch: Tensor, spans: Spans) -> Tensor:
+        """Pools `frames` times `stretch` (frames, 1), without forming that product."""
+        scores = stretch[:, 0] * (frames @ self.query)
+        highest = scores.new_full((len(spans),), -torch.inf).scatter_reduce(0, spans.owner, scores.detach(), "amax")
+        weights = (scores - highest[spans.owner]).exp()[:, None]
+        return spans.sums(weights * stretch * frames) / spans.sums(weights)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from novadist.collectives import Collectives
-from novadist.encoders.packing import Lengths, clip_means, owners
+from novadist.encoders.packing import Spans
 
 # The within-clip covariance is whitened only halfway: this much of its mean variance is added in all directions.
 SHRINKAGE = 1.0
@@ -20,12 +20,20 @@ class Standardiser(nn.Module):
 
     def forward(self, frames: Tensor, domain: Tensor, then: Tensor | None = None) -> Tensor:
         """`domain` (frames,) says whose map each frame takes. `then` (outputs, width) is a linear map to follow it."""
+        if frames.is_cuda:
+            return self.by_all_maps(frames, domain, then)
         result = frames.new_empty(len(frames), frames.shape[1] if then is None else len(then))
         for index in domain.unique().tolist():
             rows = (domain == index).nonzero()[:, 0]
             matrix = self.maps[index] if then is None else self.maps[index] @ then.T
             result.index_copy_(0, rows, frames.index_select(0, rows).sub_(self.centres[index]) @ matrix)
         return result
+
+    def by_all_maps(self, frames: Tensor, domain: Tensor, then: Tensor | None) -> Tensor:
+        """The same with more products, which cost a GPU less than asking it which domains are there."""
+        matrices = self.maps if then is None else self.maps @ then.T
+        mapped = torch.einsum("fw,dwo->fdo", frames - self.centres.index_select(0, domain), matrices)
+        return mapped.gather(1, domain.long()[:, None, None].expand(-1, 1, mapped.shape[2]))[:, 0]
 
 
 class Moments:
@@ -36,10 +44,10 @@ class Moments:
         self.between = torch.zeros(width + 1, width + 1, dtype=torch.float64, device=device)
         self.within = torch.zeros_like(self.between)
 
-    def add(self, frames: Tensor, lengths: Lengths) -> None:
+    def add(self, frames: Tensor, spans: Spans) -> None:
         frames = frames.float()
-        means = clip_means(frames, lengths)
-        for sums, rows in ((self.between, means), (self.within, frames - means[owners(lengths, frames.device)])):
+        means = spans.means(frames)
+        for sums, rows in ((self.between, means), (self.within, frames - means[spans.owner])):
             rows = nn.functional.pad(rows.double(), (0, 1), value=1.0)
             sums.addmm_(rows.T, rows)
 

@@ -26,7 +26,6 @@ def _train(job: Job, share: Share, mailbox: Any) -> None:
     import torch
 
     from novadist.collectives import Collectives
-    from novadist.runtime.zero import ZeroEngine
     from novadist.training.loop import train
 
     context = ray.train.get_context()
@@ -39,7 +38,12 @@ def _train(job: Job, share: Share, mailbox: Any) -> None:
             send = stack.enter_context(posting(mailbox, stop))
             stack.enter_context(notices_to(send))
             listener = stack.enter_context(stoppable(stop, send))
-        train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks), listener)
+        if ranks.size == 1 and not job.config.zero.offload:
+            train(job, ranks, listener=listener)  # with nothing to split, DeepSpeed would only cost time
+        else:
+            from novadist.runtime.zero import ZeroEngine
+
+            train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks), listener)
 
 
 def work(job: Job, share: Share, mailbox: Any) -> None:

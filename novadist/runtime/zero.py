@@ -59,7 +59,7 @@ class ZeroEngine(Engine):
             self._start_moments(zero.fp32_partitioned_groups_flat)
 
     def forward(self, given: Given) -> Reading:
-        return self.engine(*given)
+        return self.engine(*given.arguments())
 
     def backward(self, loss: Tensor, last: bool = True) -> None:
         self.engine.backward(loss * (self.ranks.size * self.options.accumulate))  # DeepSpeed averages over both

@@ -49,7 +49,7 @@ def _with_noise(given: Given, batch: Batch, inputs: Inputs) -> Given:
         return given
     seed = int(np.random.SeedSequence([config.seed, 3, batch.step]).generate_state(1)[0])
     noise = torch.randn(shape, generator=torch.Generator().manual_seed(seed))[batch.places]
-    return given._replace(noise=noise.mul_(config.train.noise).to(inputs.ranks.device))
+    return given._replace(noise=noise.mul_(config.train.noise).to(inputs.ranks.device, non_blocking=True))
 
 
 def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, Given]]:

@@ -7,7 +7,6 @@ from torch.nn.functional import one_hot
 
 from novadist.data.clips import Clips
 from novadist.data.plan import sample
-from novadist.encoders.packing import clip_means
 from novadist.inference.saved import read_model_weights
 from novadist.model.standardise import Moments
 from novadist.model.start import start_from_ridge
@@ -26,9 +25,9 @@ def _measure(clips: Clips, inputs: Inputs, learner: Learner) -> tuple[Moments, T
     moments, means = Moments(width, device), [torch.zeros(0, width, device=device)]
     size = 8 * BATCH if inputs.caches and inputs.frozen and inputs.job.encoder.pool_frames > 8 else BATCH
     for given in inputs.stream(clips[start : start + size] for start in range(0, len(clips), size)):
-        frames, lengths = learner.encode(given.frames, given.lengths)
-        moments.add(frames, lengths)
-        means.append(clip_means(frames.float(), lengths))
+        frames, spans = learner.encode(*given.arguments()[:2])
+        moments.add(frames, spans)
+        means.append(spans.means(frames.float()))
     return moments, torch.cat(means)
 
 

@@ -16,15 +16,16 @@ class Engine:
     """Every rank must make the same calls, in the same order."""
 
     def __init__(self, learner: Learner, options: TrainOptions) -> None:
-        self.learner, self.options = learner, options
+        self.learner, self.options = learner.train(), options
+        self.parameters = list(learner.parameters())
         self.optimiser = make_optimiser(learner, options)
         self._start()
 
     def _start(self) -> None:
-        self._start_moments(self.learner.parameters())
+        self._start_moments(self.parameters)
 
     def forward(self, given: Given) -> Reading:
-        return self.learner(*given)
+        return self.learner(*given.arguments())
 
     def backward(self, loss: Tensor, last: bool = True) -> None:
         """`loss` is a share: gradients are summed over the ranks and over a step's pieces, up to the `last`."""
@@ -37,10 +38,13 @@ class Engine:
         return self._update()
 
     def _update(self) -> float:
-        norm = nn.utils.clip_grad_norm_(self.learner.parameters(), self.options.clip_norm, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.options.clip_norm, foreach=True)
         self.optimiser.step()
-        self.optimiser.zero_grad()
+        self._clear_gradients()
         return float(norm)
+
+    def _clear_gradients(self) -> None:
+        self.optimiser.zero_grad()
 
     def whole(self, parameter: nn.Parameter, moment: str | None = None) -> Tensor:
         """A parameter's values, or one of AdamW's moments for it, wherever their parts are."""

@@ -114,5 +114,5 @@ class Inputs:
         """The frames of each batch, on this rank's device."""
         for clips, read in prefetched(self._read, batches):
             frames, lengths = read if isinstance(read, Frames) else self._encode(read)
-            domains = torch.from_numpy(clips.dataset).to(self.ranks.device)
+            domains = torch.from_numpy(clips.dataset).to(self.ranks.device, non_blocking=True)
             yield Given(frames.to(self.ranks.device, non_blocking=True), lengths, domains)

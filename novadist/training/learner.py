@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from novadist.encoders.encoder import Context
-from novadist.encoders.packing import Lengths
+from novadist.encoders.packing import Spans
 from novadist.model.head import Head, Reading
 from novadist.training.options import TrainOptions
 
@@ -18,11 +18,11 @@ class Learner(nn.Module):
         super().__init__()
         self.context, self.head, self.critic = context, head, critic
 
-    def encode(self, frames: Tensor, lengths: Lengths) -> tuple[Tensor, Lengths]:
-        return (frames, lengths) if self.context is None else self.context(frames, lengths)
+    def encode(self, frames: Tensor, spans: Spans) -> tuple[Tensor, Spans]:
+        return (frames, spans) if self.context is None else self.context(frames, spans)
 
-    def forward(self, frames: Tensor, lengths: Lengths, domains: Tensor, noise: Tensor | None) -> Reading:
-        reading: Reading = self.head(*self.encode(frames, lengths), domains, noise)
+    def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None) -> Reading:
+        reading: Reading = self.head(*self.encode(frames, spans), domains, noise)
         return reading if self.critic is None else reading._replace(criticism=self.critic(reading.pooled))
 
 

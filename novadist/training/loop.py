@@ -24,6 +24,7 @@ from novadist.training.judging import label_free_score
 from novadist.training.learner import Learner, schedule
 from novadist.training.objective import check_finite, objective
 from novadist.training.options import TrainOptions
+from novadist.training.replay import lone_engine
 from novadist.training.restarts import Restarts
 from novadist.training.snapshots import read_snapshot, snapshot_file, take_snapshot, write_snapshot
 from novadist.training.step import find_gradients, seed_torch
@@ -75,7 +76,7 @@ def _conclude(survey: Survey, journal: Journal, method: Method) -> None:
 def train(
     job: Job,
     ranks: Collectives,
-    make_engine: Callable[[Learner, TrainOptions], Engine] = Engine,
+    make_engine: Callable[[Learner, TrainOptions], Engine] = lone_engine,
     listener: Listener = ignore,
 ) -> None:
     """Train from the job's newest checkpoint to its end, then write its model and summary."""

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from novadist.model.head import Given, Reading
+from novadist.model.head import LEARNING, Given, Reading
 from novadist.training.engine import Engine
 from novadist.training.objective import Outcome
 
-# The parts of a reading that carry gradients. Each has a row for each clip.
-_LEARNING = ("logits", "pooled", "quantisation_error", "criticism")
 Loss = Callable[[Reading], Outcome]
 
 
@@ -36,7 +34,8 @@ def find_gradients(engine: Engine, given: Given, pieces: list[int], loss_of: Los
     several pieces the loss is taken on a first pass that keeps no activations, and a second pass takes the
     loss's gradient back through each piece.
     """
-    engine.learner.train()
+    if not engine.learner.training:
+        engine.learner.train()
     if len(pieces) == 1:
         outcome = loss_of(next(_forward_each(engine, given, pieces, key)))
         engine.backward(outcome.loss)
@@ -44,10 +43,10 @@ def find_gradients(engine: Engine, given: Given, pieces: list[int], loss_of: Los
 
     with torch.no_grad():
         whole = Reading(*map(torch.cat, zip(*_forward_each(engine, given, pieces, key), strict=True)))
-    outputs = [getattr(whole, name).requires_grad_() for name in _LEARNING]
+    outputs = [getattr(whole, name).requires_grad_() for name in LEARNING]
     outcome = loss_of(whole)
     slopes = [slope.split(pieces) for slope in torch.autograd.grad(outcome.loss, outputs, materialize_grads=True)]
     for number, reading in enumerate(_forward_each(engine, given, pieces, key)):
-        shares = [(getattr(reading, name) * slope[number]).sum() for name, slope in zip(_LEARNING, slopes, strict=True)]
+        shares = [(getattr(reading, name) * slope[number]).sum() for name, slope in zip(LEARNING, slopes, strict=True)]
         engine.backward(torch.stack(shares).sum(), last=number + 1 == len(pieces))
     return outcome

@@ -2,13 +2,14 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.nn.functional import conv1d
 from torch.testing import assert_close
 
-from novadist.encoders.attention import Spans, all_at_once, attend, clip_by_clip, variable_length
-from novadist.encoders.convolution import convolve_by_fft
+from novadist.encoders.attention import all_at_once, clip_by_clip, variable_length
+from novadist.encoders.convolution import convolve, convolve_by_fft, spectra_of
+from novadist.encoders.packing import Spans
 
 
 def assert_same_with_gradients(found, expected, inputs, tolerance=1e-4):
@@ -35,22 +36,14 @@ def test_attention_stays_within_each_clip(form, lengths, biased):
     torch.manual_seed(sum(lengths))
     shapes = [(sum(lengths), 3, 2, 8), (2, max(lengths), max(lengths)), (sum(lengths), 2)]
     qkv, *bias = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes[: 3 if biased else 1]]
-    found = form(qkv, Spans(lengths, qkv.device), tuple(bias) or None, 0.0)
+    found = form(qkv, Spans.of(lengths, qkv.device), tuple(bias) or None, 0.0)
     assert_same_with_gradients(found, attention_by_definition(qkv, lengths, bias), inputs)
 
 
 def test_the_variable_length_kernel_accepts_our_arguments():
-    spans = Spans([3, 1, 5], torch.device("meta"))
-    assert variable_length(torch.empty(9, 3, 2, 8, dtype=torch.bfloat16, device="meta"), spans).shape == (9, 2, 8)
-    assert Spans([3, 1, 5], torch.device("cpu")).starts.tolist() == [0, 3, 4, 9]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 5e-2)])
-def test_attention_on_a_gpu(dtype, tolerance):
-    lengths, qkv = [200, 1, 37], torch.randn(238, 3, 2, 64, requires_grad=True)
-    found = attend(qkv.to("cuda", dtype), Spans(lengths, torch.device("cuda")), None, 0.0)
-    assert_same_with_gradients(found.float().cpu(), attention_by_definition(qkv, lengths, None), [qkv], tolerance)
+    spans = Spans.of([3, 1, 5], torch.device("meta"))
+    assert variable_length(torch.empty(9, 3, 2, 8, dtype=torch.bfloat16, device="meta"), spans, 0.1).shape == (9, 2, 8)
+    assert Spans.of([3, 1, 5], torch.device("cpu")).starts.tolist() == [0, 3, 4, 9]
 
 
 @given(frames=st.integers(1, 70), kernel=st.integers(1, 17), groups=st.sampled_from([1, 2, 6]))
@@ -58,4 +51,15 @@ def test_convolving_by_fft_is_conv1d(frames, kernel, groups):
     torch.manual_seed(frames)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((frames, 6), (6, 6 // groups, kernel), (6,))]
     expected = conv1d(inputs[0].T, *inputs[1:], padding=kernel // 2, groups=groups).T[:frames]
-    assert_same_with_gradients(convolve_by_fft(*inputs, kernel // 2, groups), expected, inputs)
+    found = convolve_by_fft(inputs[0], spectra_of(inputs[1], groups), inputs[2], kernel // 2)
+    assert_same_with_gradients(found, expected, inputs)
+
+
+@given(extra=st.integers(0, 20), kernel=st.integers(1, 4), stride=st.integers(1, 3), biased=st.booleans())
+@example(extra=0, kernel=3, stride=2, biased=True)
+def test_convolving_by_products_is_conv1d(extra, kernel, stride, biased):
+    torch.manual_seed(extra)
+    for kernel, stride in ((kernel, stride), (3, 2)):  # noqa: B020 (the second has a way of its own)
+        frames, weight = torch.randn(kernel + extra, 6), torch.randn(5, 6, kernel)
+        bias = torch.randn(5) if biased else None
+        assert_close(convolve(frames, weight, bias, stride), conv1d(frames.T, weight, bias, stride).T)

@@ -6,6 +6,7 @@ from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 from novadist.collectives import Collectives
+from novadist.encoders.packing import Spans
 from novadist.model.head import Head
 from novadist.model.options import ModelOptions
 from novadist.model.standardise import Moments
@@ -15,7 +16,8 @@ from novadist.model.start import RIDGE, start_from_ridge
 def mapped(frames, lengths, pieces=1):
     moments = Moments(frames.shape[1], frames.device)
     for part in np.array_split(np.arange(len(lengths)), pieces):
-        moments.add(torch.cat([frames.split(lengths)[clip] for clip in part]), [lengths[clip] for clip in part])
+        spans = Spans.of([lengths[clip] for clip in part], frames.device)
+        moments.add(torch.cat([frames.split(lengths)[clip] for clip in part]), spans)
     centre, matrix = moments.affine_map()
     return (frames.double() - centre) @ matrix
 
@@ -46,5 +48,5 @@ def test_the_started_head_is_the_ridge_classifier():
     start_from_ridge(head, features, one_hot(labels), Collectives())
     weights = 1 / (4 * labels.bincount()[labels])
     expected = Ridge(RIDGE).fit(features, one_hot(labels), weights).predict(features) - 0.25
-    logits = head(features, [1] * 400, torch.zeros(400, dtype=torch.long)).logits.detach().numpy()
+    logits = head(features, Spans.of([1] * 400, features.device), torch.zeros(400, dtype=torch.long)).logits.detach().numpy()
     assert np.allclose(logits / logits.std(), expected / expected.std(), atol=1e-3)

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from novadist.encoders.packing import Spans
 from novadist.model.head import Head
 from novadist.model.options import ModelOptions
+from novadist.model.standardise import Standardiser
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -20,8 +22,12 @@ variants = pytest.mark.parametrize(
 )
 
 
+def spans_of(lengths):
+    return Spans.of(lengths, torch.device("cpu"))
+
+
 def read(head, frames, lengths):
-    return head(frames, lengths, torch.zeros(len(lengths), dtype=torch.long))
+    return head(frames, spans_of(lengths), torch.zeros(len(lengths), dtype=torch.long))
 
 
 def stirred_head(**options):
@@ -64,9 +70,9 @@ def test_standardisation_and_noise_come_before_the_projection():
     plain.load_state_dict(head.state_dict(), strict=False)
     frames, noise, domains, owner = torch.randn(5, 12), torch.randn(2, 12), torch.tensor([1, 0]), [0, 0, 0, 1, 1]
     standard = torch.stack([(x - centres[d]) @ maps[d] for x, d in zip(frames, domains[owner], strict=True)])
-    found = head(frames, [3, 2], domains, noise)
-    assert_close(found.logits, plain(standard + noise[owner], [3, 2], domains).logits)
-    assert_close(found.features, plain(standard, [3, 2], domains).features)
+    found = head(frames, spans_of([3, 2]), domains, noise)
+    assert_close(found.logits, plain(standard + noise[owner], spans_of([3, 2]), domains).logits)
+    assert_close(found.features, plain(standard, spans_of([3, 2]), domains).features)
 
 
 def test_codewords_learn_from_their_own_term_and_frames_pass_straight_through():
@@ -100,3 +106,12 @@ def test_frames_start_well_inside_the_ball_and_spread_over_the_codebook():
     reading = read(Head(ModelOptions(width=256, codebook_size=256), 768, 5, 1), torch.randn(2000, 768), [2000])
     assert not reading.at_rim.any()
     assert len(reading.codes.unique()) > 200
+
+
+@pytest.mark.parametrize("then", [None, torch.ones(2, 12).cumsum(1)])
+def test_standardising_by_all_maps_picks_each_frames_own(then):
+    standardiser, frames, domain = Standardiser(3, 12), torch.randn(5, 12), torch.tensor([2, 0, 0, 2, 1])
+    centres, maps = standardiser.centres.normal_(), standardiser.maps.normal_()
+    expected = torch.stack([(x - centres[d]) @ maps[d] for x, d in zip(frames, domain, strict=True)])
+    expected = expected if then is None else expected @ then.T
+    assert_close(standardiser.by_all_maps(frames, domain, then), expected, atol=1e-3, rtol=1e-4)

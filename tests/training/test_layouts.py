@@ -12,9 +12,9 @@ from torch.testing import assert_close
 from novadist.collectives import Collectives
 from novadist.files import read_description
 from novadist.training.config import load_config
-from novadist.training.engine import Engine
 from novadist.training.job import plan_job
 from novadist.training.loop import train
+from novadist.training.replay import lone_engine
 from novadist.training.run_folder import read_metrics
 from tests.ranks import on_ranks
 from tests.runtime.runs import assert_identical
@@ -48,7 +48,7 @@ def zero_engine(job, ranks):
     return partial(zero.ZeroEngine, zero=job.config.zero, ranks=ranks)
 
 
-def recorded(job, ranks=Collectives(), make_engine=Engine):  # noqa: B008 (frozen)
+def recorded(job, ranks=Collectives(), make_engine=lone_engine):  # noqa: B008 (frozen)
     """Train, and return each step's whole gradient."""
     from deepspeed.utils import safe_get_full_grad
 

@@ -18,7 +18,7 @@ class Family(Protocol):
     """Patterns that turn transformers' weight names into ours. The first that matches is used."""
 
     def front_end(self, spec: "EncoderSpec") -> "nn.Module":
-        """Turns one waveform (samples,) into frames (frames, width). It is never trained."""
+        """Turns waveforms (samples,) on the host into packed frames on its own device. It is never trained."""
 
     def transformer(self, spec: "EncoderSpec") -> "Transformer": ...
 

@@ -1,16 +1,17 @@
 """wav2vec 2.0, which is also the architecture of voc2vec and MMS."""
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from novadist.encoders.convolution import convolve, convolve_long
+from novadist.encoders.convolution import convolve_by_fft, convolve_directly, spectra_of
 from novadist.encoders.dropout import Dropout
-from novadist.encoders.packing import Lengths, owners
+from novadist.encoders.packing import Spans
 from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Block, BlockShape, Transformer, activation
+from novadist.encoders.wave_front_end import WaveFrontEnd, hop_and_reach
 
 _LAYER, _BLOCK = r"encoder\.layers\.(\d+)\.", r"transformer.blocks.\1."
 RENAMES = {
@@ -33,68 +34,6 @@ RENAMES = {
     _LAYER + r"adapter_layer\.linear_1": _BLOCK + "adapter.1",
     _LAYER + r"adapter_layer\.linear_2": _BLOCK + "adapter.3",
 }
-
-
-TILE, TILE_STEP = 64, 4
-
-
-def _hop_and_reach(kernels: list[int], strides: list[int]) -> tuple[int, int]:
-    """The samples from one frame to the next, and those that one frame sees."""
-    hop = reach = 1
-    for kernel, stride in zip(kernels, strides, strict=True):
-        hop, reach = hop * stride, reach + (kernel - 1) * hop
-    return hop, reach
-
-
-class FrontEnd(nn.Module):
-    """Runs on one clip at a time, because group norm takes its statistics over time: padding would change them."""
-
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
-        widths, self.kernels, self.strides = config["conv_dim"], config["conv_kernel"], config["conv_stride"]
-        self.convolutions = nn.ModuleList(
-            nn.Conv1d(*shape, bias=config["conv_bias"])
-            for shape in zip([1, *widths], widths, self.kernels, self.strides, strict=False)
-        )
-        self.over_time = over_time = config["feat_extract_norm"] == "group"
-        self.norms = nn.ModuleList([nn.GroupNorm(widths[0], widths[0])] if over_time else map(nn.LayerNorm, widths))
-        self.activation = activation(config["feat_extract_activation"])
-
-    def _folded_first_layer(self, waveform: Tensor) -> tuple[Tensor, Tensor]:
-        """The first layer's weight and bias with this clip's group norm in them.
-
-        The layer is linear, so its output's statistics follow from those of its few inputs.
-        """
-        convolution, norm = cast(nn.Conv1d, self.convolutions[0]), cast(nn.GroupNorm, self.norms[0])
-        taps = waveform.double().unfold(0, convolution.kernel_size[0], convolution.stride[0])
-        weight, mean = convolution.weight[:, 0].double(), taps.mean(0)
-        variance = (weight @ (taps.T @ taps / len(taps) - mean.outer(mean)) * weight).sum(1).clamp_min(0)
-        weight = weight * (norm.weight / (variance + norm.eps).sqrt())[:, None]
-        return weight.float(), (norm.bias - weight @ mean).float()
-
-    def _tile(self, samples: Tensor, layers: list[tuple[Tensor, Tensor | None]]) -> Tensor:
-        frames = samples.unfold(0, self.kernels[0], self.strides[0])
-        for index, (weight, bias) in enumerate(layers):
-            frames = (
-                convolve(frames, weight, bias, self.strides[index])
-                if index
-                else functional.linear(frames, weight, bias)
-            )
-            frames = self.activation(frames if self.over_time else self.norms[index](frames))
-        return frames
-
-    def forward(self, waveform: Tensor) -> Tensor:
-        """In tiles of a few sizes: they fit the CPU's cache, and each new size costs a compilation of its kernels."""
-        layers = [(layer.weight, layer.bias) for layer in cast(list[nn.Conv1d], self.convolutions)]
-        layers[0] = self._folded_first_layer(waveform) if self.over_time else (layers[0][0][:, 0], layers[0][1])
-        hop, reach = _hop_and_reach(self.kernels, self.strides)
-        count = (len(waveform) - reach) // hop + 1
-        padded, size = functional.pad(waveform, (0, TILE_STEP * hop)), TILE if waveform.device.type == "cpu" else count
-        tiles = []
-        for start in range(0, count, size):
-            frames = min(size, -(-(count - start) // TILE_STEP) * TILE_STEP)
-            tiles.append(self._tile(padded[start * hop : (start + frames - 1) * hop + reach], layers))
-        return torch.cat(tiles)[:count]
 
 
 class _StoredBatchNorm(nn.Module):
@@ -122,18 +61,31 @@ class PositionConvolution(nn.Module):
         self.batch_norm = _StoredBatchNorm(width) if config.get("conv_pos_batch_norm") else None
         self.magnitude = None if self.batch_norm else nn.Parameter(torch.empty(1, 1, self.kernel))
         self.activation = activation(config["feat_extract_activation"])
+        self.register_buffer("fixed_spectra", None, persistent=False)
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> Tensor:
-        weight: Tensor = self.weight
-        if self.magnitude is not None:
-            weight = weight * (self.magnitude / weight.square().sum((0, 1), keepdim=True).sqrt())
+    def _weight(self) -> Tensor:
+        if self.magnitude is None:
+            return self.weight
+        return self.weight * (self.magnitude / self.weight.square().sum((0, 1), keepdim=True).sqrt())
+
+    def fix_weights(self) -> None:
+        self.weight.data, self.magnitude = self._weight(), None
+        self.fixed_spectra: Tensor | None = spectra_of(self.weight, self.groups)
+
+    def _convolve(self, frames: Tensor) -> Tensor:
+        """By FFT, whose backward pass is ten times as fast on a CPU. The forward pass alone gains in float32 only."""
+        if frames.is_cpu and torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled():
+            return convolve_directly(frames, self._weight(), self.bias, padding=self.kernel // 2, groups=self.groups)
+        spectra = spectra_of(self._weight(), self.groups) if self.fixed_spectra is None else self.fixed_spectra
+        return convolve_by_fft(frames, spectra, self.bias, self.kernel // 2).to(frames.dtype)
+
+    def forward(self, frames: Tensor, spans: Spans) -> Tensor:
         if self.batch_norm is not None:
             frames = self.batch_norm(frames)
         gap = self.kernel // 2
-        places = torch.arange(len(frames), device=frames.device) + gap * owners(lengths, frames.device)
-        spaced = frames.new_zeros(len(frames) + gap * (len(lengths) - 1), frames.shape[1]).index_copy(0, places, frames)
-        mixed = convolve_long(spaced, weight, self.bias, gap, self.groups)
-        return self.activation(mixed.index_select(0, places))
+        places = torch.arange(len(frames), device=frames.device) + gap * spans.owner
+        spaced = frames.new_zeros(len(frames) + gap * (len(spans) - 1), frames.shape[1]).index_copy(0, places, frames)
+        return self.activation(self._convolve(spaced).index_select(0, places))
 
 
 class Stem(nn.Module):
@@ -148,9 +100,9 @@ class Stem(nn.Module):
         self.output_norm = nn.Identity() if shape.norm_first else shape.norm()
         self.dropout = Dropout(shape.dropout)
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> Tensor:
+    def forward(self, frames: Tensor, spans: Spans) -> Tensor:
         frames = self.input_dropout(self.projection(self.input_norm(frames)))
-        return self.dropout(self.output_norm(frames + self.position(frames, lengths)))
+        return self.dropout(self.output_norm(frames + self.position(frames, spans)))
 
 
 def _language_adapter(config: dict[str, Any]) -> nn.Module | None:
@@ -162,7 +114,7 @@ def _language_adapter(config: dict[str, Any]) -> nn.Module | None:
 
 
 def front_end(spec: EncoderSpec) -> nn.Module:
-    return FrontEnd(spec.config)
+    return WaveFrontEnd(spec.config)
 
 
 def transformer(spec: EncoderSpec) -> Transformer:
@@ -184,7 +136,7 @@ def transformer(spec: EncoderSpec) -> Transformer:
 
 
 def frame_count(spec: EncoderSpec, samples: int) -> int:
-    hop, reach = _hop_and_reach(spec.config["conv_kernel"], spec.config["conv_stride"])
+    hop, reach = hop_and_reach(spec.config["conv_kernel"], spec.config["conv_stride"])
     return (samples - reach) // hop + 1
 
 

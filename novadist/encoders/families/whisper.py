@@ -1,14 +1,17 @@
 """Whisper's encoder, run on the clip as it is and not on a window padded to 30 seconds."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import gelu, pad
 from torchaudio.transforms import MelSpectrogram
 
+from novadist.encoders.convolution import convolve, taps_outermost
 from novadist.encoders.dropout import Dropout
-from novadist.encoders.packing import Lengths
+from novadist.encoders.packing import Spans
 from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Block, BlockShape, Transformer
 
@@ -28,24 +31,38 @@ RENAMES = {
 }
 
 
+@cache
+def _mel(bands: int) -> nn.Module:
+    return MelSpectrogram(RATE, WINDOW, hop_length=HOP, n_mels=bands, norm="slaney", mel_scale="slaney")
+
+
+def _levels(waveform: Tensor, bands: int) -> Tensor:
+    """Log-mel frames (frames, bands). They are taken on the host: a GPU would plan an FFT for each length."""
+    with torch.autocast("cpu", enabled=False):
+        level = _mel(bands)(waveform)[:, :-1].clamp_min(1e-10).log10()
+    return ((level.maximum(level.max() - 8) + 4) / 4).T
+
+
 class FrontEnd(nn.Module):
+    """Runs on all clips end to end, with the zeros between them that each convolution's padding would give."""
+
     def __init__(self, bands: int, width: int, positions: int) -> None:
         super().__init__()
-        with torch.device("cpu"):  # its filters are computed, not loaded
-            self.mel = MelSpectrogram(RATE, WINDOW, hop_length=HOP, n_mels=bands, norm="slaney", mel_scale="slaney")
-        for module in self.mel.children():
-            for name, buffer in list(module.named_buffers()):
-                module.register_buffer(name, buffer, persistent=False)
-        self.conv1 = nn.Conv1d(bands, width, 3, padding=1)
-        self.conv2 = nn.Conv1d(width, width, 3, stride=2, padding=1)
+        self.conv1 = nn.Conv1d(bands, width, 3)
+        self.conv2 = nn.Conv1d(width, width, 3, stride=2)
         self.positions = nn.Parameter(torch.empty(positions, width))
 
-    def forward(self, waveform: Tensor) -> Tensor:
-        with torch.autocast(waveform.device.type, enabled=False):
-            level = self.mel(waveform)[:, :-1].clamp_min(1e-10).log10()
-            level = (level.maximum(level.max() - 8) + 4) / 4
-        frames = gelu(self.conv2(gelu(self.conv1(level[None]))))[0].T
-        return frames + self.positions[: len(frames)]
+    def forward(self, waveforms: Sequence[Tensor]) -> Tensor:
+        clips, device = [_levels(waveform, self.conv1.in_channels) for waveform in waveforms], self.positions.device
+        counts = [(len(clip) + 1) // 2 for clip in clips]
+        # Each clip takes a multiple of four places, so that it meets the same arithmetic wherever it lies.
+        spaced = [pad(clip, (0, 0, 1, 3 - len(clip) % 4)) for clip in clips]
+        spans, kept = Spans.of(list(map(len, spaced)), device), Spans.of(counts, device)
+        real = (spans.place > 0) & (spans.place <= Spans.of(list(map(len, clips)), device).sizes[spans.owner])
+        frames = pad(torch.cat(spaced).to(device), (0, 0, 1, 1))
+        frames = gelu(convolve(frames, taps_outermost(self.conv1.weight), self.conv1.bias, 1)) * real[:, None]
+        frames = gelu(convolve(pad(frames, (0, 0, 0, 1)), taps_outermost(self.conv2.weight), self.conv2.bias, 2))
+        return frames[spans.starts[kept.owner] // 2 + kept.place] + self.positions[kept.place]
 
 
 class Stem(nn.Module):
@@ -53,7 +70,7 @@ class Stem(nn.Module):
         super().__init__()
         self.dropout = Dropout(dropout)
 
-    def forward(self, frames: Tensor, lengths: Lengths) -> Tensor:
+    def forward(self, frames: Tensor, spans: Spans) -> Tensor:
         return self.dropout(frames)
 
 

@@ -22,6 +22,12 @@ BALL, CLASSES = PoincareBall(1.0), 5
 Padded = tuple[Tensor, Tensor]
 
 
+def mobius_add(x: Tensor, y: Tensor) -> Tensor:
+    xx, yy, xy = ((a * b).sum(-1, keepdim=True) for a, b in ((x, x), (y, y), (x, y)))
+    divisor = 1 + 2 * xy + xx * yy
+    return torch.addcmul(x * ((1 + 2 * xy + yy) / divisor), y, (1 - xx) / divisor)
+
+
 def padded_audio(clips: list[np.ndarray]) -> Padded:
     """What the workers of a DataLoader would have ready."""
     batch = Wav2Vec2FeatureExtractor()(
@@ -64,7 +70,7 @@ class PaddedHead(nn.Module):
         chosen = nn.functional.embedding(codes, words)
         errors = mse_loss(chosen, tangent.detach(), reduction="none").mean(2)
         errors = errors + 0.25 * mse_loss(tangent, chosen.detach(), reduction="none").mean(2)
-        fused = BALL.log0(BALL.add(points, BALL.exp0(tangent + (chosen - tangent).detach())))
+        fused = BALL.log0(mobius_add(points, BALL.exp0(tangent + (chosen - tangent).detach())))
         narrow = BALL.bound(self.squeeze(fused))
         narrow = BALL.bound(narrow * (narrow.norm(dim=2, keepdim=True) + 1e-8) ** (self.log_alpha.exp() - 1))
         pooled = ((narrow @ self.query).masked_fill(~real, -torch.inf).softmax(1)[:, None] @ narrow)[:, 0]

@@ -9,10 +9,12 @@ Request = TypeVar("Request")
 Result = TypeVar("Result")
 
 
-def prefetched(read: Callable[[Request], Result], requests: Iterable[Request], ahead: int = 2) -> Iterator[Result]:
-    """`map(read, requests)`, with up to `ahead` results made early on another thread."""
+def prefetched(
+    read: Callable[[Request], Result], requests: Iterable[Request], ahead: int = 2, threads: int = 1
+) -> Iterator[Result]:
+    """`map(read, requests)`, with up to `ahead` results made early on other threads."""
     pending: deque[Future[Result]] = deque()
-    reader = ThreadPoolExecutor(1, thread_name_prefix="novadist-reader")
+    reader = ThreadPoolExecutor(threads, thread_name_prefix="novadist-reader")
     try:
         for request in requests:
             pending.append(reader.submit(read, request))

@@ -17,9 +17,6 @@ class Geometry(Protocol):
     def log0(self, point: Tensor) -> Tensor:
         """The inverse of `exp0`."""
 
-    def add(self, x: Tensor, y: Tensor) -> Tensor:
-        """The geometry's own addition."""
-
     def sum_weights(self, u_length: Tensor, v_length: Tensor, apart: Tensor) -> tuple[Tensor, Tensor]:
         """The a and b for which log0(exp0(u) ⊕ exp0(v)) = a u + b v, from ‖u‖, ‖v‖ and ‖u − v‖², all (..., 1)."""
 

@@ -14,9 +14,6 @@ class Euclidean:
     def log0(self, point: Tensor) -> Tensor:
         return point
 
-    def add(self, x: Tensor, y: Tensor) -> Tensor:
-        return x + y
-
     def sum_weights(self, u_length: Tensor, v_length: Tensor, apart: Tensor) -> tuple[Tensor, Tensor]:
         return torch.ones_like(u_length), torch.ones_like(v_length)
 

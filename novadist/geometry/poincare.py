@@ -47,18 +47,11 @@ class PoincareBall:
         radius = self._radius(point)
         return point * (radius.clamp_max(1 - _margin(point)).atanh() / radius)
 
-    def add(self, x: Tensor, y: Tensor) -> Tensor:
-        """x ⊕ y = (g(x)(x + y) + c‖x + y‖² x) / (g(x) g(y) + c‖x + y‖²), with g(x) = 1 − c‖x‖².
-
-        This is Möbius addition rearranged so that no large terms cancel near the rim.
-        """
-        both = x + y
-        gap, reach = self._gap(x), self.c * _norm(both).square()
-        divisor = gap * self._gap(y) + reach
-        return torch.addcmul(both * (gap / divisor), x, reach / divisor)
-
     def sum_weights(self, u_length: Tensor, v_length: Tensor, apart: Tensor) -> tuple[Tensor, Tensor]:
-        """The formula of `add` on the plane of u and v, where sinh(√c‖log0(x ⊕ y)‖) = √c‖x + y‖ / √(g(x) g(y))."""
+        """Möbius addition, rearranged so that few digits cancel near the rim. With g(x) = 1 − c‖x‖² and r = c‖x + y‖²,
+
+        x ⊕ y = (g(x) (x + y) + r x) / (g(x) g(y) + r), and sinh²(√c‖log0(x ⊕ y)‖) = r / (g(x) g(y)).
+        """
         u, v = ((self.root * length).clamp_min(_TINY) for length in (u_length, v_length))
         to_x, to_y, gap = u.tanh() / u, v.tanh() / v, u.cosh() ** -2
         gaps = gap * v.cosh() ** -2

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from novadist.data.audio import SEGMENT_SECONDS
+from novadist.data.audio import SEGMENT_SECONDS, Segment
+from novadist.data.loader import prefetched
 from novadist.errors import NovadistError
 from novadist.inference.recogniser import Heard, Recogniser
 from novadist.inference.recordings import Recording
 from novadist.inference.silence import is_background
 
 SILENCE = "silence"
+# More threads would only wait for the interpreter's lock.
+MOST_DECODERS = 4
+PIECES_AHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -48,16 +53,35 @@ class _Piece(NamedTuple):
 
 
 Pieces = Iterator[tuple[_Piece, Heard | None]]
+Sounds = Iterator[tuple[_Piece, np.ndarray | None]]
 
 
-def _pieces(recordings: Iterable[Recording], longest: float) -> Iterator[tuple[_Piece, np.ndarray | None]]:
-    for number, recording in enumerate(recordings):
-        yield _Piece(number, recording), None  # so that a recording with no sound in it still gets its row
-        try:
-            for start, end, audio in recording.segments(longest):
-                yield _Piece(number, recording, start, end), audio if len(audio) and not is_background(audio) else None
-        except NovadistError as error:
-            yield _Piece(number, recording, problem=str(error)), None
+def _sounds(whole: _Piece, segments: Iterator[Segment]) -> Sounds:
+    try:
+        for start, end, audio in segments:
+            yield whole._replace(start=start, end=end), audio if len(audio) and not is_background(audio) else None
+    except NovadistError as error:
+        yield whole._replace(problem=str(error)), None
+
+
+def _opened(whole: _Piece, longest: float) -> Sounds:
+    """The first piece is empty, so that a recording with no sound in it still gets its row."""
+    try:
+        return chain([(whole, None)], _sounds(whole, whole.recording.segments(longest)))
+    except NovadistError as error:
+        return iter([(whole, None), (whole._replace(problem=str(error)), None)])
+
+
+def _begun(sounds: Sounds) -> Sounds:
+    return chain(list(islice(sounds, PIECES_AHEAD)), sounds)
+
+
+def _pieces(recordings: Iterable[Recording], longest: float) -> Sounds:
+    """Recordings are opened in order, as a Parquet file needs, and their beginnings decoded side by side."""
+    opened = (_opened(_Piece(number, recording), longest) for number, recording in enumerate(recordings))
+    threads = min(MOST_DECODERS, torch.get_num_threads())
+    for sounds in prefetched(_begun, opened, 4 * threads, threads):
+        yield from sounds
 
 
 def named(model: Recogniser, path: str, heard: Heard, start: float | None, end: float | None) -> Prediction:

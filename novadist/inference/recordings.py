@@ -79,6 +79,8 @@ def recordings_of(audio: Any, rate: int | None) -> Iterator[Recording]:
             raise NovadistError("An array of audio needs its sample rate, such as rate=16000.")
         else:
             samples = np.asarray(item.detach().cpu() if hasattr(item, "detach") else item)
+            if isinstance(audio, Iterator):  # it may fill the same buffer again before this one has been read
+                samples = samples.copy()
             # torchaudio and librosa put the channels first.
             samples = samples.T if samples.ndim == 2 and samples.shape[0] < samples.shape[1] else samples
             yield Recording(f"array {number}", partial(_from_array, samples, int(rate)))

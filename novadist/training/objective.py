@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from novadist.adaptation.method import Method, Seen
+from novadist.encoders.packing import sum_by
 from novadist.errors import NovadistError
 from novadist.model.head import Reading
 from novadist.training.batches import Batch
@@ -24,38 +25,43 @@ class Outcome(NamedTuple):
 
 
 def _seen(batch: Batch, reading: Reading, which: np.ndarray, total: int) -> Seen:
-    rows, labels, numbers = (
-        torch.from_numpy(values).to(reading.logits.device).long()
-        for values in (np.flatnonzero(which), batch.clips.label[which], batch.clips.number[which])
-    )
+    table = np.stack([np.flatnonzero(which), batch.clips.label[which], batch.clips.number[which]])
+    rows, labels, numbers = torch.from_numpy(table).to(reading.logits.device, non_blocking=True)
     outputs = (reading.logits, reading.pooled, reading.features, reading.criticism)
     logits, pooled, features, criticism = (values.index_select(0, rows) for values in outputs)
     return Seen(logits, pooled, features, criticism, labels, numbers, total)
 
 
+def _counts(values: Tensor, kinds: int) -> Tensor:
+    """`bincount`, which would wait for a GPU."""
+    return sum_by(torch.ones_like(values), values, kinds)
+
+
 def objective(job: Job, batch: Batch, method: Method, reading: Reading) -> Outcome:
-    """Every term divides by a count over all ranks."""
+    """Every term divides by a count over all ranks. The method comes last, since its plan waits for a GPU."""
     options, from_source = job.config.train, batch.places < batch.sources
     source, target = (
         _seen(batch, reading, from_source, batch.sources),
         _seen(batch, reading, ~from_source, batch.targets),
     )
-    terms, health = method(source, target)
-    weights = (
-        (1 / (len(job.classes) * method.setting.source_prior)).to(source.logits) if options.balance_classes else None
-    )
+    weights = None
+    if options.balance_classes:
+        weights = (1 / (len(job.classes) * method.setting.source_prior)).to(source.logits, non_blocking=True)
     losses = {
         "source": cross_entropy(source.logits, source.labels, weights, reduction="sum") / source.total,
         "codebook": options.codebook_weight * reading.quantisation_error.sum() / batch.frames,
-        **terms,
     }
+    watched = {
+        "source_accuracy": (source.logits.argmax(1) == source.labels).sum() / source.total,
+        "rim_share": reading.at_rim.sum() / batch.frames,
+    }
+    predicted = _counts(target.logits.argmax(1), len(job.classes))
+    code_counts = _counts(reading.codes, job.config.model.codebook_size)
+    terms, health = method(source, target)
+    losses |= terms
     loss = torch.stack(list(losses.values())).sum()
 
-    shares = {"loss": loss, **{f"loss_{name}": value for name, value in losses.items()}}
-    shares["source_accuracy"] = (source.logits.argmax(1) == source.labels).sum() / source.total
-    shares["rim_share"] = reading.at_rim.sum() / batch.frames
-    predicted = target.logits.argmax(1).bincount(minlength=len(job.classes))
-    code_counts = reading.codes.bincount(minlength=job.config.model.codebook_size)
+    shares = {"loss": loss, **{f"loss_{name}": value for name, value in losses.items()}, **watched}
     totals = method.setting.ranks.sum(torch.cat([torch.stack(list(shares.values())), predicted, code_counts])).cpu()
     scalars, predicted, code_counts = totals.split([len(shares), len(predicted), len(code_counts)])
 

@@ -13,7 +13,11 @@ Loss = Callable[[Reading], Outcome]
 
 
 def seed_torch(*key: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
+    """`torch.manual_seed` would also format a traceback for each kind of device that is not in use."""
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
 
 
 def _forward_each(engine: Engine, given: Given, pieces: list[int], key: tuple[int, ...]) -> Iterator[Reading]:

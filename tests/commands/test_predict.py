@@ -57,6 +57,12 @@ def test_every_kind_of_input_gives_the_same_probabilities(model, files, corpora)
         assert np.allclose(chances(found), expected, atol=1e-4)
 
 
+def test_an_iterator_may_refill_one_buffer(model, files):
+    arrays, buffer = [soundfile.read(file, 4000, dtype="float32")[0] for file in files], np.empty(4000, np.float32)
+    refilled = (np.positive(array, out=buffer) for array in arrays)
+    assert np.array_equal(chances(model.predict(refilled, rate=16_000)), chances(model.predict(arrays, rate=16_000)))
+
+
 def test_every_format_holds_the_same_rows(folder, model, files, tmp_path, capsys):
     expected, command = model.predict(files[:3]), ["predict", folder, *files[:3]]
     extras = ["--embedding", "--intensity", "--tokens"]

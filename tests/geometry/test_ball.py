@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from novadist.geometry.euclidean import Euclidean
+from novadist.geometry.lengths import lengths_of, squares
 from novadist.geometry.poincare import MAX_RADIUS, PoincareBall
 
 with warnings.catch_warnings():
@@ -23,6 +24,23 @@ def tangents(seed, curvature, count=20, longest=MAX_RADIUS):
     return directions * torch.rand(count, 1, generator=random, dtype=torch.float64) * longest / curvature**0.5
 
 
+def fused(geometry, u, v):
+    own, theirs = geometry.sum_weights(lengths_of(u), lengths_of(v), squares(u - v))
+    return own * u + theirs * v
+
+
+@given(curvature=curvatures, seed=seeds, share=st.sampled_from([1.0, -1.0, -0.999, 0.0, None]))
+def test_fusion_has_geoopts_gradients_in_float32_for_like_and_opposite_vectors(curvature, seed, share):
+    oracle, u = geoopt.PoincareBall(torch.tensor(curvature, dtype=torch.float64)), tangents(seed, curvature)
+    v = tangents(seed + 1, curvature) if share is None else share * u + 1e-3 * tangents(seed + 1, curvature)
+    both, direction = torch.stack([u, v]).requires_grad_(), tangents(seed + 2, 1.0)
+    results = fused(PoincareBall(curvature), *both.float()), oracle.logmap0(oracle.mobius_add(*oracle.expmap0(both)))
+    found, expected = (torch.autograd.grad((result * direction).sum(), both)[0] for result in results)
+    # Digits cancel where a token points against its frame at the rim, which a nearest codeword hardly does.
+    tolerance = 5e-2 if share and share < 0 else 1e-3
+    assert ((found - expected).norm(dim=2) <= tolerance * expected.norm(dim=2)).all()
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-8), (torch.float32, 2e-4)])
 @given(curvature=curvatures, seed=seeds)
 def test_operations_agree_with_geoopt(dtype, tolerance, curvature, seed):
@@ -32,7 +50,7 @@ def test_operations_agree_with_geoopt(dtype, tolerance, curvature, seed):
     pairs = [
         (ball.exp0(u.to(dtype)), x),
         (ball.log0(x.to(dtype)), oracle.logmap0(x)),
-        (ball.add(x.to(dtype), y.to(dtype)), oracle.mobius_add(x, y)),
+        (fused(ball, u.to(dtype), v.to(dtype)), oracle.logmap0(oracle.mobius_add(x, y))),
         (ball.squared_distance(x.to(dtype), y.to(dtype)), oracle.dist2(x, y)),
     ]
     for ours, theirs in pairs:
@@ -63,7 +81,7 @@ def test_values_and_gradients_are_finite_at_the_origin_and_the_rim(dtype, curvat
     ball = PoincareBall(curvature)
     x = (torch.tensor([[0.6, 0.8, 0.0]], dtype=dtype) * radius / curvature**0.5).requires_grad_()
     y = (side * x).detach().requires_grad_()
-    values = [ball.exp0(x), ball.exp0(1e4 * x), ball.bound(1e4 * x), ball.log0(x), ball.log0(ball.add(x, y))]
+    values = [ball.exp0(x), ball.exp0(1e4 * x), ball.bound(1e4 * x), ball.log0(x), fused(ball, 2.5 * x, 2.5 * y)]
     for value in [*values, ball.squared_distance(x, y)]:
         gradients = torch.autograd.grad(value.sum(), [x, y], materialize_grads=True)
         assert all(tensor.isfinite().all() for tensor in (value, *gradients))

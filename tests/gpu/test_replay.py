@@ -10,7 +10,7 @@ from tests.gpu.test_encoders import error
 from tests.training.test_filling import loss_of, random_batch, small_learner
 
 # Two shapes in turn, each with other lengths every time, and the larger recorded last.
-BATCHES = [lengths for n in range(4) for lengths in ([40 + n, 7, 30 - 2 * n], [90 - n, 100, 3 + 5 * n, 120, 64])]
+BATCHES = [lengths for n in range(4) for lengths in ([40 + n, 7, 30 - 2 * n], [90 - n, 100, 3 + 5 * n, 120, 44])]
 
 
 def passes(folder, precision, size, batches):

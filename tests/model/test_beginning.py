@@ -48,5 +48,7 @@ def test_the_started_head_is_the_ridge_classifier():
     start_from_ridge(head, features, one_hot(labels), Collectives())
     weights = 1 / (4 * labels.bincount()[labels])
     expected = Ridge(RIDGE).fit(features, one_hot(labels), weights).predict(features) - 0.25
-    logits = head(features, Spans.of([1] * 400, features.device), torch.zeros(400, dtype=torch.long)).logits.detach().numpy()
+    logits = (
+        head(features, Spans.of([1] * 400, features.device), torch.zeros(400, dtype=torch.long)).logits.detach().numpy()
+    )
     assert np.allclose(logits / logits.std(), expected / expected.std(), atol=1e-3)

@@ -8,6 +8,7 @@ Both sides use the GPU if there is one.
 
 import argparse
 import multiprocessing
+import os
 from pathlib import Path
 
 from benchmarks.speed import predicting, preparing, scaling, training
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("--encoder", default=BASE, help="a copy of wav2vec2-base, for a machine without the Hub")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or an import that looks for a GPU would spoil the forks
     multiprocessing.set_forkserver_preload(
         ["benchmarks.speed.scaling", "transformers.models.wav2vec2.modeling_wav2vec2"]
     )

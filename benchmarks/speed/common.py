@@ -125,10 +125,14 @@ def seconds_of(function: Callable[..., Any], *arguments: Any) -> float:
     return clock() - started
 
 
+def _short(value: float) -> str:
+    return f"{value:.3g}" if value < 999 else f"{value:,.0f}"
+
+
 def spread(values: Sequence[float], unit: str = "") -> str:
     """The median, and the range if there is one."""
-    ends = f" ({min(values):.3g}-{max(values):.3g})" if len(values) > 1 else ""
-    return f"{np.median(values):.3g}{unit}{ends}"
+    ends = f" ({_short(min(values))}-{_short(max(values))})" if len(values) > 1 else ""
+    return f"{_short(np.median(values))}{unit}{ends}"
 
 
 def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:

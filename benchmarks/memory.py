@@ -64,7 +64,7 @@ def kept_for_backward(learner: Learner, given: Given) -> int:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        learner(*given)
+        learner(*given.arguments())
     return sum(storage.nbytes() for storage in kept.values())
 
 

@@ -14,6 +14,7 @@ from novadist.data.windows import Windows
 from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.packing import Spans, clip_means
 from novadist.errors import NovadistError
+from novadist.gpu_memory import advising_on_memory
 from novadist.inference.saved import GIVEN_AUDIO, SOURCE_AUDIO, model_folder, read_model_description, read_model_weights
 from novadist.model.head import Head
 from novadist.storage.places import Place
@@ -21,6 +22,7 @@ from novadist.storage.places import Place
 # Enough audio for efficient matrix products, and little enough for a laptop's memory.
 BATCH_SECONDS = 40
 BATCH_CLIPS = 256
+ON_THE_CPU = "Free it, or set CUDA_VISIBLE_DEVICES to nothing to predict on the CPU."
 Tag = TypeVar("Tag")
 
 
@@ -59,7 +61,8 @@ class Recogniser(nn.Module):
                 f"{folder} is damaged: its weights and its model.json do not match. {detail}"
             ) from error
         self.encoder.fix_weights()
-        self.to(place).eval()
+        with advising_on_memory(ON_THE_CPU):
+            self.to(place).eval()
 
     def domain(self, name: str | None = None, fingerprint: str | None = None) -> int:
         """Whose standardisation to use: the one named, else that of this very dataset, else the one for new audio."""
@@ -71,6 +74,7 @@ class Recogniser(nn.Module):
             return len(domains) - 1
         return names.index(name) if name is not None else max(i for i, f in enumerate(fingerprints) if f == fingerprint)
 
+    @advising_on_memory(ON_THE_CPU)
     @torch.inference_mode()
     def hear(self, clips: Sequence[np.ndarray], domain: int) -> list[Heard]:
         """`clips` are as `novadist.data.audio` gives them."""

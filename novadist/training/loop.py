@@ -11,6 +11,7 @@ from torch import nn
 from novadist.adaptation.method import Method, Setting, method_class
 from novadist.collectives import Collectives
 from novadist.data.clips import UNLABELLED, Clips
+from novadist.gpu_memory import advising_on_memory
 from novadist.model.head import Head, geometry_of
 from novadist.progress import Listener, Progress, ignore
 from novadist.training.batches import training_batches
@@ -73,6 +74,10 @@ def _conclude(survey: Survey, journal: Journal, method: Method) -> None:
     journal.finish(summary)
 
 
+@advising_on_memory(
+    "If no other program holds it, raise train.accumulate, or set train.activation_checkpointing=true or "
+    "zero.offload=true. The same command with those keys continues from the last checkpoint."
+)
 def train(
     job: Job,
     ranks: Collectives,

@@ -63,6 +63,14 @@ def test_an_iterator_may_refill_one_buffer(model, files):
     assert np.array_equal(chances(model.predict(refilled, rate=16_000)), chances(model.predict(arrays, rate=16_000)))
 
 
+def test_a_full_gpu_is_an_error_with_advice(folder, files, monkeypatch, capsys):
+    def full(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr("novadist.encoders.encoder.Encoder.forward", full)
+    assert "CUDA_VISIBLE_DEVICES" in run(capsys, "predict", folder, files[0], code=1).err
+
+
 def test_every_format_holds_the_same_rows(folder, model, files, tmp_path, capsys):
     expected, command = model.predict(files[:3]), ["predict", folder, *files[:3]]
     extras = ["--embedding", "--intensity", "--tokens"]

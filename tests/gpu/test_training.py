@@ -53,3 +53,11 @@ def test_predictions_are_the_cpus(reference, corpora, name):
         return np.array([list(prediction.probabilities.values()) for prediction in found])
 
     assert probabilities("cuda") == pytest.approx(probabilities("cpu"), abs=1e-4)
+
+
+def test_running_out_of_memory_is_an_error_with_advice(job_in, tmp_path):
+    def too_greedy(learner, options):
+        return torch.empty(2**42, dtype=torch.uint8, device="cuda")
+
+    with pytest.raises(novadist.NovadistError, match=r"ran out of memory.*train\.accumulate"):
+        train(job_in(tmp_path, "fine-tuned"), GPU, too_greedy)

@@ -17,8 +17,8 @@ multiprocessing.set_forkserver_preload(["tests.preload"])
 def _rank_main(rank, size, folder, gpus, function, arguments):
     local = rank % gpus if gpus else rank
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(local), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    os.environ.update(DS_ACCELERATOR="cuda" if gpus else "cpu", NCCL_SOCKET_IFNAME="lo")
     if gpus:
-        os.environ.update(DS_ACCELERATOR="cuda", NCCL_SOCKET_IFNAME="lo")
         torch.cuda.set_device(local)
     os.environ.update(GLOO_SOCKET_IFNAME="lo" if Path("/sys/class/net/lo").exists() else "lo0")
     torch.set_num_threads(1)

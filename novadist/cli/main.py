@@ -6,8 +6,8 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
+from novadist import __version__
 from novadist.errors import NovadistError
 
 # Each is a module in this package, with `add_arguments(parser)` and `run(arguments) -> exit code`.
@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"novadist {version('novadist')}")
+    parser.add_argument("--version", action="version", version=f"novadist {__version__}")
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the commands below")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see `novadist COMMAND --help`")
     argv = sys.argv[1:] if argv is None else argv

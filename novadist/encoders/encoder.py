@@ -76,11 +76,13 @@ class Encoder(nn.Module):
         return frames.to(self.precision), [count(self.spec, len(waveform)) for waveform in waveforms]
 
     def _scaled(self, waveform: Tensor) -> Tensor:
+        """In NumPy, since PyTorch would wake all its threads for each clip."""
+        samples = waveform.numpy()
         if self.spec.level:
-            waveform = waveform / (2 * waveform.abs().max()).clamp_min(1e-7)
+            samples = samples / max(2 * abs(samples).max(), 1e-7)
         if self.spec.standardise_waveform:
-            waveform = (waveform - waveform.mean()) / (waveform.var(correction=0) + 1e-7).sqrt()
-        return waveform
+            samples = (samples - samples.mean()) / (samples.var() + 1e-7) ** 0.5
+        return torch.from_numpy(samples)
 
     def forward(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
         """Packed frames (frames, spec.output_width), and each clip's number of frames."""

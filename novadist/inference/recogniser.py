@@ -20,7 +20,7 @@ from novadist.model.head import Head
 from novadist.storage.places import Place
 
 # Enough audio for efficient matrix products, and little enough for a laptop's memory.
-BATCH_SECONDS = 40
+BATCH_SECONDS, GPU_BATCH_SECONDS = 40, 120
 BATCH_CLIPS = 256
 ON_THE_CPU = "Free it, or set CUDA_VISIBLE_DEVICES to nothing to predict on the CPU."
 Tag = TypeVar("Tag")
@@ -46,6 +46,7 @@ class Recogniser(nn.Module):
         place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.description = description = read_model_description(folder)
         self.classes, self.windows = description.classes, Windows(description.max_seconds)
+        self.batch_seconds = GPU_BATCH_SECONDS if place.type == "cuda" else BATCH_SECONDS
         precision = native_precision(place) if description.precision == "bf16" else torch.float32
         weights = read_model_weights(folder)
         try:
@@ -105,18 +106,20 @@ class Recogniser(nn.Module):
         self, clips: Iterable[tuple[Tag, np.ndarray | None]], domain: int
     ) -> Iterator[tuple[Tag, Heard | None]]:
         """The same, where a tag with no clip keeps its place."""
-        for batch in _batched(clips):
+        for batch in _batched(clips, self.batch_seconds):
             heard = iter(self.hear([audio for _, audio in batch if audio is not None], domain))
             for tag, audio in batch:
                 yield tag, None if audio is None else next(heard)
 
 
-def _batched(clips: Iterable[tuple[Tag, np.ndarray | None]]) -> Iterator[list[tuple[Tag, np.ndarray | None]]]:
+def _batched(
+    clips: Iterable[tuple[Tag, np.ndarray | None]], seconds: int
+) -> Iterator[list[tuple[Tag, np.ndarray | None]]]:
     batch, samples = [], 0
     for tag, audio in clips:
         batch.append((tag, audio))
         samples += 0 if audio is None else len(audio)
-        if samples >= BATCH_SECONDS * SAMPLE_RATE or len(batch) >= BATCH_CLIPS:
+        if samples >= seconds * SAMPLE_RATE or len(batch) >= BATCH_CLIPS:
             yield batch
             batch, samples = [], 0
     yield batch

@@ -1,8 +1,12 @@
 """One contract for every family, with transformers' own modules on single clips as the oracle."""
 
+import functools
+
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from novadist.encoders.families import FAMILIES, family
@@ -21,6 +25,9 @@ def clips():
 def load(folder, precision=torch.float32, **options):
     options = {"layers": 1.0, "combine": "concatenate", "pool_frames": 1, "level": False} | options
     return load_pretrained(str(folder), describe(EncoderOptions(name=str(folder), **options)), precision)
+
+
+loaded_once = functools.cache(load)
 
 
 def their_layers(model, clip):
@@ -63,6 +70,16 @@ def test_packed_output_and_gradients_match_single_clips(tiny_encoder, name, laye
     for key, parameter in ours.context.named_parameters(prefix="context"):
         assert_close(parameter.grad, gradients[key], atol=2e-6, rtol=1e-3, msg=lambda text, key=key: f"{key}: {text}")
     assert all(parameter.grad is None for parameter in ours.front_end.parameters())
+
+
+@pytest.mark.parametrize("name", ["wav2vec2", "mms", "whisper"])
+@given(lengths=st.lists(st.integers(400, 25_000) | st.integers(5, 66).map(lambda n: 320 * n), min_size=1, max_size=4))
+def test_the_front_end_keeps_clips_of_any_length_apart(tiny_encoder, name, lengths):
+    encoder, random = loaded_once(tiny_encoder(name)), torch.Generator().manual_seed(sum(lengths))
+    waveforms = [torch.randn(length, generator=random) for length in lengths]
+    frames, counts = encoder.front(waveforms)
+    assert len(frames) == sum(counts)
+    assert_close(frames, torch.cat([encoder.front([waveform])[0] for waveform in waveforms]), atol=1e-4, rtol=1e-4)
 
 
 @architectures

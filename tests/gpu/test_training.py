@@ -12,6 +12,8 @@ from tests.ranks import on_ranks
 from tests.training import test_layouts as layouts
 
 GPU = Collectives(device=torch.device("cuda"))
+# Of the whole gradient. The lens's is one number, whose terms all but cancel, and a GPU adds them in another order.
+ROUNDING = 1e-6
 
 
 @pytest.mark.parametrize("name", layouts.RECIPES)
@@ -21,7 +23,7 @@ def test_losses_and_gradients_are_the_cpus(job_in, reference, tmp_path, name, pi
         job_in(tmp_path, name, f"train.accumulate={pieces}", f"data.cache_dir={tmp_path}"), GPU
     )
     layouts.assert_same_run(tmp_path, reference(name)[0])
-    layouts.assert_same_gradients(gradients, reference(name)[1], name)
+    layouts.assert_same_gradients(gradients, reference(name)[1], name, ROUNDING)
 
 
 @pytest.mark.parametrize("name", layouts.RECIPES)
@@ -41,7 +43,7 @@ def test_zero_trains_and_resumes_as_the_cpu_does(job_in, reference, tmp_path, na
     found = on_ranks(size, layouts.each_job, whole + resumed, gpus=torch.cuda.device_count())[0]
     for job, gradients in zip(whole, found, strict=False):
         layouts.assert_same_run(job.folder, expected)
-        layouts.assert_same_gradients(gradients, expected_gradients, job.config.zero)
+        layouts.assert_same_gradients(gradients, expected_gradients, job.config.zero, ROUNDING)
     for job, gradients in zip(resumed, found[len(whole) :], strict=True):
         layouts.assert_resumed_alike(job.folder, gradients, expected)
 

@@ -111,10 +111,11 @@ def assert_same_run(folder, expected_folder):
     assert_alike(*(read_description(each, "summary", 1) for each in (folder, expected_folder)), (folder,))
 
 
-def assert_same_gradients(gradients, expected_gradients, where):
+def assert_same_gradients(gradients, expected_gradients, where, share_of_whole=0.0):
     for step, (found, expected) in enumerate(zip(gradients, expected_gradients, strict=True)):
+        floor = 1e-7 + share_of_whole * torch.nn.utils.get_total_norm(list(expected.values()))
         for name in expected:
-            assert (found[name] - expected[name]).norm() <= 1e-4 * expected[name].norm() + 1e-7, (where, step, name)
+            assert (found[name] - expected[name]).norm() <= 1e-4 * expected[name].norm() + floor, (where, step, name)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import logging
 import os
 import threading
 import uuid
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -89,18 +91,34 @@ def _cause(error: Exception, workers: int, share: Share) -> Exception:
     return WorkersLost(f"Ray failed: {str(getattr(error, 'controller_failure', error)).strip().splitlines()[0]}")
 
 
+@contextmanager
+def _announcing(stop: threading.Event) -> Iterator[None]:
+    """On a thread of its own: if the signal reached Ray's node too, a call to Ray may hang until Ray ends us."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.is_set():
+            if stop.wait(INTERVAL):
+                log.info("Stopping after this step, with a checkpoint. Ctrl-C now stops without one.")
+                log.info("The same command continues from the last checkpoint.")
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
+
+
 def attempt(job: Job, workers: int, share: Share, listener: Listener, stop: threading.Event) -> None:
     """Returns when the run is finished. Raises `Stopped`, `WorkersLost` or another `NovadistError`."""
     try:
-        with mailbox() as box, scratch("ray") as records:
-            outcome, ended, told = _in_thread(_trainer(job, workers, share, box, records)), False, False
+        with _announcing(stop), mailbox() as box, scratch("ray") as records:
+            outcome, ended = _in_thread(_trainer(job, workers, share, box, records)), False
             while not ended:
                 ended = bool(wait([outcome], INTERVAL).done)
-                if stop.is_set() and not told:
-                    # If the signal reached Ray's node too, Ray may end this process before it can say more.
-                    log.info("Stopping after this step, with a checkpoint. Ctrl-C now stops without one.")
-                    log.info("The same command continues from the last checkpoint.")
-                    told = True
                 for letter in ray.get(box.collect.remote(stop.is_set())):
                     if isinstance(letter, str):
                         log.info(letter)

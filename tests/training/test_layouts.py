@@ -44,7 +44,14 @@ def zero_engine(job, ranks):
     limits = ["param_persistence_threshold", "max_reuse_distance", "max_live_parameters", "prefetch_bucket_size"]
     if not isinstance(zero.zero_settings, partial):
         strict = {f"stage3_{name}": 0 for name in limits}
-        zero.zero_settings = partial(lambda usual, *given: usual(*given) | strict, zero.zero_settings)
+        # Only tests put GPU tensors through gloo. DeepSpeed then works on copies, and writes ZeRO-3's input back
+        # over the output, which is a part of it. Its all-reduce has no such overlap.
+        shared_gpu = ranks.device.type == "cuda" and torch.distributed.get_backend() == "gloo"
+
+        def settings(usual, options, *more):
+            return usual(options, *more) | strict | {"reduce_scatter": not (shared_gpu and options.stage == 3)}
+
+        zero.zero_settings = partial(settings, zero.zero_settings)
     return partial(zero.ZeroEngine, zero=job.config.zero, ranks=ranks)
 
 

@@ -22,6 +22,10 @@ class Record(NamedTuple):
     """Takes the audio out of `file`, where that is an archive. It can be pickled, and its repr is stable."""
     problem: str | None = None
     """Why it must be skipped, where the reader can already tell."""
+    channel: int | None = None
+    """The one channel to read, counted from 0. None mixes them all."""
+    split: str | None = None
+    """`train`, `validation` or `test`, where the source has a division of its own."""
 
 
 @dataclass

@@ -36,6 +36,8 @@ class Dataset:
             self.classes: list[str] = description["classes"]
             self.fingerprint: str = description["fingerprint"]
             self.corpus: str = description["corpus"]
+            self.own_split: bool = description.get("own_split", False)
+            """Whether the source's own division decided what is held out, and not a draw of speakers."""
             self._clips: int = description["clips"]
             self._shards = {shard["name"]: self.path / shard["name"] for shard in description["shards"]}
             sizes = {f"{SHARDS}/{name}": size for name, size in file_sizes(self.path / SHARDS).items()}

@@ -57,13 +57,17 @@ def array_blocks(samples: np.ndarray, rate: int) -> Iterator[Block]:
 
 
 def read_segments(
-    path: Path | bytes, start: float = 0.0, end: float | None = None, longest: float = SEGMENT_SECONDS
+    path: Path | bytes,
+    start: float = 0.0,
+    end: float | None = None,
+    longest: float = SEGMENT_SECONDS,
+    channel: int | None = None,
 ) -> Iterator[Segment]:
     """The clips that `prepare` stores for a file, in bounded memory. Silent stretches give none.
 
     Damage late in a long file is raised after the segments before it have been given.
     """
-    return _segments(decode(path if isinstance(path, bytes) else Path(path), start, end), start, longest)
+    return _segments(decode(path if isinstance(path, bytes) else Path(path), start, end, channel), start, longest)
 
 
 def _whole(blocks: Iterable[Block]) -> np.ndarray:

@@ -24,11 +24,11 @@ class DataOptions(Options):
     use_speakers: bool = False
     """Take out each target speaker's mean when clips vote. Prediction still needs no speaker."""
     supervised: bool = False
-    """Train on the target's own labels, and score its held-out speakers: a ceiling for benchmarks."""
+    """Train on the target's own labels, and score its held-out split: a ceiling for benchmarks."""
     source_split: Split | Literal["auto"] = "auto"
-    """The source speakers to train on; auto is train unless that lacks a class. Held-out ones calibrate and score."""
-    target_split: Split = "all"
-    """The target speakers to adapt to."""
+    """The source clips to train on; auto is train unless that lacks a class, and never a user's own test split."""
+    target_split: Split | Literal["auto"] = "auto"
+    """The target clips to adapt to; auto is all, or train where the dataset has a user's own test split."""
     target_snr: float | None = Field(None, ge=-50, le=100)
     """Add white noise to each target clip at this signal-to-noise ratio in dB, for adapting and for scoring."""
     max_seconds: float = Field(8.0, ge=0.1, le=30)
@@ -36,7 +36,7 @@ class DataOptions(Options):
     cache_dir: Location | None = None
     """Where the output of frozen layers is kept, on a disk or s3://; null is $NOVADIST_CACHE or ~/.cache/novadist."""
     cache_limit_gb: float = Field(20.0, ge=0)
-    """A run whose features would take more disk than this streams audio through the encoder instead."""
+    """The most disk that a run's features may take. Clips that do not fit go through the encoder at each use."""
 
     @property
     def cache_folder(self) -> Path:

@@ -5,14 +5,14 @@ import json
 from typing import Any
 
 from novadist.cli.arguments import add_model
-from novadist.cli.tables import SCORE_HEADER, overlap_warning, score_cells, table
+from novadist.cli.tables import SCORE_HEADER, score_cells, table
 from novadist.storage.places import as_place
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("data", type=as_place, metavar="DATA", help="a labelled dataset from `novadist prepare`")
-    parser.add_argument("--split", choices=["all", "train", "heldout"], default="all", help="the speakers to score")
+    parser.add_argument("--split", choices=["all", "train", "heldout"], default="all", help="the clips to score")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
 
 
@@ -24,14 +24,13 @@ def _text(result: dict[str, Any]) -> str:
         if sum(counts)
     ]
     parts = [
-        table([SCORE_HEADER, score_cells(result)], left=0),
+        table([["", *SCORE_HEADER], [result["part"], *score_cells(result)]]),
         table([["true \\ named", *classes, "recall %"], *rows]),
     ]
-    if result["clips_left_out"]:
-        parts.append(
-            f"Left out: {result['clips_left_out']:,} clips whose label is missing, unknown to the model or given."
-        )
-    return "\n\n".join([*parts, *overlap_warning(result, "this dataset")])
+    explained = sum(result[key] for key in ("clips_also_in_source", "clips_given", "clips_of_other_classes"))
+    unlabelled = result["clips_left_out"] - explained
+    notes = result["notes"] + [f"Clips with no label, which are not scored: {unlabelled:,}."] * (unlabelled > 0)
+    return "\n\n".join([*parts, *notes])
 
 
 def run(arguments: argparse.Namespace) -> int:

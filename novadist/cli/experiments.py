@@ -15,24 +15,23 @@ def add_experiment(parser: argparse.ArgumentParser, sections: str) -> None:
     parser.add_argument("--check", action="store_true", help="check the settings, data and encoders, and stop")
 
 
-def conduct(
-    experiment: "Experiment", plan: str, only_check: bool, conclude: Callable[[list["Trial"], bool], int]
-) -> int:
-    """`conclude` gets the trials and whether this start ran any, and returns the exit status."""
+def conduct(experiment: "Experiment", plan: str, only_check: bool, conclude: Callable[[list["Trial"]], int]) -> int:
+    """`conclude` gets the trials, and returns the exit status."""
     from novadist.runtime.sweep_launch import check_experiment, run_trials
-    from novadist.sweeps.ledger import claim_experiment, read_trials
+    from novadist.sweeps.ledger import claim_experiment
+    from novadist.training.scored_sets import score_notes
     from novadist.training.stopping import Stopped, StopRequest
 
     check_experiment(experiment)
-    print(plan, file=sys.stdout if only_check else sys.stderr, flush=True)
+    notes = dict.fromkeys(note for job in experiment.probes for note in score_notes(job))
+    print(plan, *notes, sep="\n", file=sys.stdout if only_check else sys.stderr, flush=True)
     if only_check:
         return 0
     stop = StopRequest()
     with claim_experiment(experiment):
-        before = read_trials(experiment.folder)
         try:
             trials = run_trials(experiment, stop)
         except Stopped as stopped:
             print(stopped, file=sys.stderr)
             return 128 + stop.signal_number
-        return conclude(trials, trials != before)
+        return conclude(trials)

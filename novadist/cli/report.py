@@ -1,6 +1,7 @@
 """`novadist report`."""
 
 import argparse
+import sys
 
 from novadist.cli.arguments import add_output, opened_output
 
@@ -18,6 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
     from novadist.training import run_folder
     from novadist.training.config import load_config
     from novadist.training.job import plan_job
+    from novadist.training.summary import is_stored, score_again
 
     folder = as_place(arguments.run)
     described = read_description(folder, "run", run_folder.VERSION, "In a sweep or study, name trials/NUMBER/run.")
@@ -27,6 +29,13 @@ def run(arguments: argparse.Namespace) -> int:
         job = plan_job(load_config(str(path)).changed({"run.dir": str(folder)}))
     if changed := [key for key, value in described["identity"].items() if job.identity().get(key) != value]:
         raise NovadistError(f"The report needs the run's datasets and encoder, and these have changed: {changed[0]}.")
+    results = score_again(job)
     with opened_output(arguments.output) as output:
-        output.write(run_page(job))
+        output.write(run_page(job, results))
+    if not is_stored(job, results.summary):
+        print(
+            "This report has the scores for today's labels. To bring the run's own files up to date, repeat the "
+            "command that made it.",
+            file=sys.stderr,
+        )
     return 0

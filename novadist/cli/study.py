@@ -33,8 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     study = load_study(arguments.config, arguments.overrides)
 
-    def conclude(trials: list["Trial"], changed: bool) -> int:
-        results = conclude_study(study, trials, changed)
+    def conclude(trials: list["Trial"]) -> int:
+        results = conclude_study(study, trials)
         print(table([results.header, *results.rows], results.left), printable(results.caption), sep="\n")
         print(f"Tables: {study.folder / 'results.md'}, .csv and .tex\nReport: {study.folder / 'report.html'}")
         if failed := [trial for trial in trials if trial.error]:

@@ -42,16 +42,8 @@ def verdict(summary: dict[str, Any]) -> list[str]:
 def summary_table(summary: dict[str, Any]) -> str:
     scored = summary["scores"]
     rows = [[f"{s['dataset']} ({s['role']})", *score_cells(s)] for s in scored]
-    lines = [table([["", *SCORE_HEADER], *rows]) if rows else "There are no labelled clips to score."]
-    return "\n".join(verdict(summary) + lines + [line for s in scored for line in overlap_warning(s, s["dataset"])])
-
-
-def overlap_warning(scores: dict[str, Any], name: str) -> list[str]:
-    count = scores["clips_also_in_source"]
-    warning = (
-        f"Warning: training saw the labels of {count:,} scored clips of {printable(name)}, so the score is too high."
-    )
-    return [warning] if count else []
+    lines = [table([["", *SCORE_HEADER], *rows])] if rows else []
+    return "\n".join(verdict(summary) + (lines + summary["notes"] or ["There are no labelled clips to score."]))
 
 
 def key_listing(config: "Config") -> str:

@@ -42,12 +42,13 @@ def run(arguments: argparse.Namespace) -> int:
 
     from novadist.runtime.launch import check, launch
     from novadist.training.run_folder import is_finished
+    from novadist.training.scored_sets import score_notes
     from novadist.training.stopping import Stopped, StopRequest
 
     job = check(config)
     finished = is_finished(job.folder)
     if not finished:
-        print(_announcement(job), file=sys.stderr)
+        print(_announcement(job), *score_notes(job), sep="\n", file=sys.stderr)
     stop = StopRequest()
     try:
         summary = launch(job, stop)
@@ -55,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(stopped, file=sys.stderr)
         return 128 + stop.signal_number
     if finished:
-        print(f"This run has finished already, and is left as it is: {job.folder}", file=sys.stderr)
+        print(f"This run has finished already, so it is only scored again: {job.folder}", file=sys.stderr)
     print(summary_table(summary))
     print(f"Model: {job.folder / 'model'}")
     if (job.folder / "report.html").exists():

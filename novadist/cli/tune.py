@@ -31,16 +31,16 @@ def run(arguments: argparse.Namespace) -> int:
     from novadist.cli.tables import table
     from novadist.data.spreadsheet import printable
     from novadist.sweeps.sweep import load_sweep
-    from novadist.sweeps.sweep_results import conclude_sweep, label_check
+    from novadist.sweeps.sweep_results import conclude_sweep
 
     sweep = load_sweep(arguments.config, arguments.overrides)
 
-    def conclude(trials: list["Trial"], changed: bool) -> int:
-        results = conclude_sweep(sweep, trials)
+    def conclude(trials: list["Trial"]) -> int:
+        results, verdict = conclude_sweep(sweep, trials)
         print(table([results.header, *results.rows[:TRIALS_SHOWN]], results.left))
         if failed := [trial for trial in trials if trial.error]:
             print(f"{len(failed)} of {len(trials)} trials failed. The first: {printable(str(failed[0].error))}")
-        print(label_check(trials))
+        print(*verdict, sep="\n")
         for what, name in {"Model": "model", "Config": "best.yaml", "Report": "report.html"}.items():
             print(f"{what}: {sweep.folder / name}")
         return 0

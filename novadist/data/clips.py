@@ -61,6 +61,11 @@ def clips_of(datasets: list[Dataset], position: int, split: str, classes: list[s
     return Clips(np.full_like(rows, position), rows, dataset.column("samples")[rows], labels[rows], 0 * rows, 0 * rows)
 
 
+def default_target_split(dataset: Dataset) -> str:
+    """A user's own test clips are not adapted to, even unlabelled, unless the dataset has nothing else."""
+    return "train" if dataset.own_split and len(clips_of([dataset], 0, "train")) else "all"
+
+
 def speaker_numbers(dataset: Dataset) -> np.ndarray:
     """A number for each clip's speaker, or -1 where that is unknown."""
     names = dataset.index["speaker"]

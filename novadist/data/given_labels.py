@@ -54,8 +54,10 @@ def read_given_labels(
         for row in rows:
             name = row.get("clip", "").lower() or row.get("path", "").removeprefix("'").replace("\\", "/")
             if name not in places:
+                fewer = any(len(datasets[i]) > (target.dataset == i).sum() for i in np.unique(target.dataset))
                 raise NovadistError(
-                    f"{row.place} names {name or 'no clip'}, which is not among the clips of data.target."
+                    f"{row.place} names {name or 'no clip'}, which is not among the clips of data.target"
+                    + (" that are adapted to. data.target_split=all adapts to every split." if fewer else ".")
                 )
             found, label = places[name], _class_of(row, classes)
             if not row.get("clip") and (len(set(target.dataset[found])) > 1 or (len(found) > 1 and row.get("start"))):

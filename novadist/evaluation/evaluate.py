@@ -8,31 +8,38 @@ import numpy as np
 from novadist.data.clips import clips_of
 from novadist.data.dataset import Dataset
 from novadist.data.loader import prefetched
+from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
 from novadist.evaluation.calibration import calibration_error
-from novadist.evaluation.leakage import is_marked
+from novadist.evaluation.heldout import heldout_name
+from novadist.evaluation.leakage import scorable
 from novadist.evaluation.metrics import scores
 from novadist.inference.recogniser import Heard, Recogniser
 from novadist.progress import Listener, Progress, ignore
 
 
 def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: Listener = ignore) -> dict[str, Any]:
-    """Each clip of `split` whose label is one of the model's classes counts once, but for those given as labelled."""
-    clips = clips_of([dataset], 0, split, model.classes)
-    clips = clips[~is_marked(dataset, clips.row, model.given_audio)]
+    """Each clip of `split` with one of the model's classes counts once, unless training saw its label."""
+    found = scorable([dataset], 0, split, model.classes, model.labelled_audio)
+    clips, name = found.clips, dataset.path.name + f" ({split} split)" * (split != "all")
+    notes = [printable(note) for note in found.leakage_notes(name) + found.class_notes(name, model.classes)]
     if not len(clips):
         where = "" if split == "all" else f" in its {split} split"
         raise NovadistError(
-            f"{dataset.path} has no clips{where} labelled {', '.join(model.classes)}, so there is nothing to score. "
+            " ".join(notes)
+            or f"{dataset.path} has no clips{where} labelled {', '.join(model.classes)}, so there is nothing to score. "
             "Use `novadist predict` for unlabelled audio."
         )
+    part = {"all": "all clips", "train": "train split"}.get(split) or heldout_name(dataset, clips.row, found.seen)
     probabilities = np.stack([heard.probabilities for heard in hear_rows(model, dataset, clips.row, listener)])
     predicted = probabilities.argmax(1)
     return scores(clips.label, predicted, model.classes) | {
         "calibration_error": calibration_error(probabilities, clips.label),
         "classes": model.classes,
-        "clips_also_in_source": int(is_marked(dataset, clips.row, model.source_audio).sum()),
+        "part": part,
+        **found.counts(),
         "clips_left_out": len(clips_of([dataset], 0, split)) - len(clips),
+        "notes": notes,
     }
 
 

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from novadist.adaptation.votes import centre_speakers
-from novadist.data.clips import speaker_numbers
+from novadist.data.clips import clips_of, default_target_split, speaker_numbers
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
 from novadist.evaluation.evaluate import hear_rows
@@ -34,9 +34,10 @@ def typical_clips(features: np.ndarray, speaker: np.ndarray, count: int, seed: i
 
 
 def suggest(model: Recogniser, dataset: Dataset, count: int, seed: int = 0, listener: Listener = ignore) -> np.ndarray:
-    """Rows of `dataset`. None repeats another's audio, or that of a clip that the model was given as labelled."""
-    rows = np.unique(dataset.column("checksum"), return_index=True)[1]
-    rows = rows[~is_marked(dataset, rows, model.given_audio)]
+    """Rows of `dataset`. None repeats another's audio, was given as labelled, or is in a user's own test split."""
+    rows = clips_of([dataset], 0, default_target_split(dataset)).row
+    rows = rows[np.unique(dataset.column("checksum")[rows], return_index=True)[1]]
+    rows = rows[~is_marked(dataset, rows, model.labelled_audio.given)]
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:CANDIDATES])
     if not 1 <= count <= min(len(rows), MAX_SUGGESTIONS):
         raise NovadistError(f"Ask for 1 to {min(len(rows), MAX_SUGGESTIONS):,} clips of {dataset.path}, not {count:,}.")

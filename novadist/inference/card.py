@@ -33,21 +33,31 @@ def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def _scores(summary: dict[str, Any]) -> str:
+    rows = [
+        [each["dataset"], each["role"], each["clips"], *(f"{100 * each[key]:.1f}" for key in ("ua", "wa", "macro_f1"))]
+        for each in summary["scores"]
+    ]
+    parts = [markdown_table(["Dataset", "Role", "Clips", "UA %", "WA %", "Macro-F1 %"], rows)] if rows else []
+    parts = [*parts, *map(markdown_text, summary["notes"])] or ["None: no labels."]
+    parts += ["The run kept its unadapted model, which its label-free score preferred."] * (
+        summary["kept"] != "trained"
+    )
+    return "\n\n".join(["## Scores", *parts])
+
+
+def with_scores(card: str, summary: dict[str, Any]) -> str:
+    """The card with the scores of `summary`. What its owner has written in other sections stays."""
+    card = re.sub(r"(?ms)^## Scores$.*?(?=\s*^## |\s*\Z)", lambda _: _scores(summary), card, count=1)
+    return re.sub(r"(?<=were calibrated on ).*(?=, and may be)", lambda _: summary["calibration"]["basis"], card)
+
+
 def model_card(
     description: Description, data: list[tuple[str, str, int]], recipe: dict[str, Any], summary: dict[str, Any]
 ) -> str:
     """`data` has the name, role and number of clips of each dataset."""
     name = description.encoder.name
     licence = next((text for start, text in LICENCES.items() if name.startswith(start)), "see its publisher's page")
-    scores = [
-        [
-            found["dataset"],
-            found["role"],
-            found["clips"],
-            *(f"{100 * found[key]:.1f}" for key in ("ua", "wa", "macro_f1")),
-        ]
-        for found in summary["scores"]
-    ]
     sections = [
         "---\npipeline_tag: audio-classification\nlibrary_name: novadist\n---",
         "# Speech emotion recogniser",
@@ -55,14 +65,7 @@ def model_card(
         "```sh\nnovadist predict THIS_FOLDER clip.wav\n```",
         "## Data",
         markdown_table(["Dataset", "Role", "Clips"], data),
-        "## Scores",
-        markdown_table(["Dataset", "Role", "Clips", "UA %", "WA %", "Macro-F1 %"], scores)
-        if scores
-        else "None: no labels.",
-        *(
-            ["The run kept its unadapted model, which its label-free score preferred."]
-            * (summary["kept"] == "unadapted")
-        ),
+        _scores(summary),
         "## Licences",
         f"The weights include those of the encoder {markdown_text(name)}. Its licence: {licence}. "
         "The licences of the datasets may also restrict this model.",

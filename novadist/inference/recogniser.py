@@ -15,7 +15,14 @@ from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.packing import Spans, clip_means
 from novadist.errors import NovadistError
 from novadist.gpu_memory import advising_on_memory
-from novadist.inference.saved import GIVEN_AUDIO, SOURCE_AUDIO, model_folder, read_model_description, read_model_weights
+from novadist.inference.saved import (
+    GIVEN_AUDIO,
+    SOURCE_AUDIO,
+    model_folder,
+    read_labelled_audio,
+    read_model_description,
+    read_model_weights,
+)
 from novadist.model.head import Head
 from novadist.storage.places import Place
 
@@ -48,13 +55,13 @@ class Recogniser(nn.Module):
         self.classes, self.windows = description.classes, Windows(description.max_seconds)
         self.batch_seconds = GPU_BATCH_SECONDS if place.type == "cuda" else BATCH_SECONDS
         precision = native_precision(place) if description.precision == "bf16" else torch.float32
-        weights = read_model_weights(folder)
+        weights, self.labelled_audio = read_model_weights(folder), read_labelled_audio(folder)
         try:
             self.encoder = Encoder(description.encoder, precision)
             self.head = Head(
                 description.head, description.encoder.output_width, len(self.classes), len(description.domains)
             )
-            self.source_audio, self.given_audio = (weights.pop(name).numpy() for name in (SOURCE_AUDIO, GIVEN_AUDIO))
+            del weights[SOURCE_AUDIO], weights[GIVEN_AUDIO]
             self.load_state_dict(weights, assign=True)
         except (RuntimeError, LookupError, TypeError, ValueError) as error:
             detail = str(error).splitlines()[-1].strip()[:200]

@@ -2,14 +2,19 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import numpy as np
+import safetensors.numpy
 from pydantic import Field, ValidationError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from novadist.data.marks import Marks
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
 from novadist.files import read_description, write_description
@@ -19,8 +24,10 @@ from novadist.storage.places import Place, as_place, on_disk
 
 VERSION = 1
 WEIGHTS = "weights.safetensors"
-# Two tensors in that file are no weights. They mark the source and target clips whose labels training saw.
+# Two tensors in that file are no weights: the checksums of the source and target clips whose labels training saw.
 SOURCE_AUDIO, GIVEN_AUDIO = "source_audio", "given_audio"
+# This file knows those clips under another cut too. Models of the first release lack it.
+LABELLED_AUDIO = "labelled_audio.safetensors"
 
 
 class Domain(Options):
@@ -46,8 +53,34 @@ class Description(Options):
     precision: Literal["fp32", "bf16"]
 
 
-def save_model(folder: Path, description: Description, weights: dict[str, Tensor]) -> None:
+class LabelledAudio(NamedTuple):
+    """The audio whose labels a model saw, or any model that it started from."""
+
+    source: list[Marks]
+    given: list[Marks]
+
+    def checksums(self) -> dict[str, np.ndarray]:
+        return {
+            name: np.unique(np.concatenate([np.zeros(0, np.int64), *(marks.checksum for marks in kind)]))
+            for name, kind in zip((SOURCE_AUDIO, GIVEN_AUDIO), self, strict=True)
+        }
+
+    def as_bytes(self) -> bytes:
+        arrays = {}
+        for kind, sets in self._asdict().items():
+            # A chain of models with one source stores it once.
+            distinct = {(marks.checksum.tobytes(), marks.name.tobytes()): marks for marks in sets}
+            for number, marks in enumerate(distinct.values()):
+                arrays |= {f"{kind}.{number}.{key}": array for key, array in marks.arrays().items()}
+        return safetensors.numpy.save(arrays)
+
+
+def write_model_description(folder: Place, description: Description) -> None:
     write_description(folder, "model", VERSION, description.model_dump(mode="json"))
+
+
+def save_model(folder: Path, description: Description, weights: dict[str, Tensor]) -> None:
+    write_model_description(folder, description)
     save_file({name: tensor.cpu().contiguous() for name, tensor in weights.items()}, folder / WEIGHTS)
     # safetensors makes its file private; colleagues who may read the description may read the weights.
     (folder / WEIGHTS).chmod((folder / "model.json").stat().st_mode)
@@ -57,7 +90,7 @@ def _from_hub(hub_id: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(str(snapshot_download(hub_id, allow_patterns=["model.json", WEIGHTS])))
+        return Path(str(snapshot_download(hub_id, allow_patterns=["model.json", WEIGHTS, LABELLED_AUDIO])))
     except Exception as error:  # the Hub's client raises its own, the HTTP library's and the system's errors
         raise NovadistError(
             f"The model folder {hub_id} does not exist, and huggingface.co gave no model of that name "
@@ -83,9 +116,27 @@ def read_model_description(folder: Place) -> Description:
         raise NovadistError(f"{folder / 'model.json'} is damaged at {where}: {problem['msg']}.") from error
 
 
-def read_model_weights(folder: Place) -> dict[str, Tensor]:
+@contextmanager
+def _reading(file: Place) -> Iterator[Path]:
     try:
-        with on_disk(folder / WEIGHTS) as path:
-            return load_file(path)
-    except (SafetensorError, FileNotFoundError) as error:
-        raise NovadistError(f"{folder / WEIGHTS} is missing or damaged ({error}). Copy the model again.") from error
+        with on_disk(file) as path:
+            yield path
+    except (SafetensorError, FileNotFoundError, KeyError, ValueError) as error:
+        raise NovadistError(f"{file} is missing or damaged ({error}). Copy the model again.") from error
+
+
+def read_model_weights(folder: Place) -> dict[str, Tensor]:
+    with _reading(folder / WEIGHTS) as path:
+        return load_file(path)
+
+
+def read_labelled_audio(folder: Place) -> LabelledAudio:
+    if not (folder / LABELLED_AUDIO).exists():
+        with _reading(folder / WEIGHTS) as path, safe_open(path, "np") as stored:
+            return LabelledAudio(*([Marks.of_checksums(stored.get_tensor(n))] for n in (SOURCE_AUDIO, GIVEN_AUDIO)))
+    with _reading(folder / LABELLED_AUDIO) as path:
+        sets: dict[str, dict[str, dict[str, np.ndarray]]] = {kind: {} for kind in LabelledAudio._fields}
+        for name, array in safetensors.numpy.load_file(path).items():
+            kind, number, key = name.split(".")
+            sets[kind].setdefault(number, {})[key] = array
+        return LabelledAudio(*([Marks.from_arrays(kind[number]) for number in sorted(kind)] for kind in sets.values()))

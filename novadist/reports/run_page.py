@@ -1,6 +1,5 @@
 """A finished run's report.html."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -9,41 +8,35 @@ from markupsafe import Markup
 
 from novadist.data.clips import UNLABELLED, Clips, clips_of
 from novadist.evaluation.metrics import headline
-from novadist.files import read_description
 from novadist.reports.charts import curves
 from novadist.reports.disk import Cloud, disk
 from novadist.reports.markup import cards, figure, legend, page, percent, section, settings, table, tag
 from novadist.reports.scores import HEADLINES, Answers, codebook_use
-from novadist.reports.table_files import write_text
 from novadist.reports.uncertainty import intervals
 from novadist.training.job import Job
-from novadist.training.run_folder import VERSION, read_metrics
-from novadist.training.snapshots import STAGES, Snapshot, read_snapshot, snapshot_file
-from novadist.training.summary import scored_sets
+from novadist.training.run_folder import read_metrics
+from novadist.training.snapshots import Snapshot
+from novadist.training.summary import Results
 
 REPORT = "report.html"
 MOST_GROUPS = 200
-log = logging.getLogger(__name__)
 
 
 def _overview(job: Job, summary: dict[str, Any], metrics: list[dict[str, Any]]) -> list[Markup]:
     judged, kept, use = summary["label_free_score"], summary["kept"], codebook_use(metrics, job.config.model)
     entries = []
-    for scored in [scored for scored in summary["scores"] if scored["role"] == "target"] or summary["scores"]:
+    for scored in [scored for scored in summary["scores"] if scored["headline"]] or summary["scores"]:
         stages = scored["ua_by_stage"]
         other = "".join(f"; {stage} {percent(ua)}%" for stage, ua in stages.items() if stage != kept)
-        entries.append((f"{percent(scored['ua'])}%", f"UA on {scored['dataset']}{other}"))
+        part = f" ({scored['role']})" * (scored["role"] != "target")
+        entries.append((f"{percent(scored['ua'])}%", f"UA on {scored['dataset']}{part}{other}"))
     if judged:
         other = "".join(f"; {stage} {score:.3f}" for stage, score in judged.items() if stage != kept)
         entries.append((f"{judged[kept]:.3f}", f"label-free score{other}"))
     if use is not None:
         entries.append((f"{use:.0%}", f"of {job.config.model.codebook_size} codewords in use"))
     warnings = ["Adaptation did not raise the label-free score, so the unadapted model is kept."] * (kept != "trained")
-    warnings += [
-        f"Training saw the labels of {count:,} scored clips of {scored['dataset']}, so its scores are too high."
-        for scored in summary["scores"]
-        if (count := scored["clips_also_in_source"])
-    ]
+    warnings += summary["notes"]
     config = job.config
     facts = (
         f"{job.encoder.name}, {'frozen' if config.encoder.freeze else 'fine-tuned'} · adapt.method="
@@ -109,10 +102,11 @@ def _breakdown(answers: Answers, column: str) -> Markup:
     return figure(f"By {column}, lowest UA first ({len(rows)}{part})", tag("div", listing, class_="short"))
 
 
-def _scores(job: Job, snapshot: Snapshot) -> list[Markup]:
+def _scores(job: Job, results: Results) -> list[Markup]:
     sections = []
-    for role, position, clips in sorted(scored_sets(job), key=lambda entry: not entry[0].startswith("target")):
-        answers = Answers(job, position, clips, snapshot)
+    for scored in sorted(results.sets, key=lambda scored: (not scored.headline, scored.side != "target")):
+        clips = scored.clips
+        answers = Answers(job, scored.position, clips, results.snapshots[results.summary["kept"]])
         unit, counts = answers.units()
         found, spans = headline(counts.sum(0)), intervals(counts)
         told = ", ".join(
@@ -121,14 +115,14 @@ def _scores(job: Job, snapshot: Snapshot) -> list[Markup]:
         )
         sections.append(
             section(
-                f"Scores on {job.domains[position].name} ({role})",
+                f"Scores on {scored.title}",
                 f"{told} on {len(clips):,} clips. In brackets: 95% intervals, from resampling {len(counts):,} {unit}.",
                 _confusion(counts.sum(0), job.classes),
                 _breakdown(answers, "speaker"),
                 _breakdown(answers, "language"),
             )
         )
-    return sections or [section("Scores", "No dataset has labelled clips that training left unheard.")]
+    return sections or [section("Scores", "No dataset has clips of these classes whose labels training did not see.")]
 
 
 def _training(job: Job, metrics: list[dict[str, Any]]) -> Markup:
@@ -158,26 +152,21 @@ def _training(job: Job, metrics: list[dict[str, Any]]) -> Markup:
     )
 
 
-def run_page(job: Job) -> str:
-    summary, metrics = read_description(job.folder, "summary", VERSION), read_metrics(job.folder)
-    stages = [stage for stage in STAGES if (job.folder / snapshot_file(stage)).exists()]
-    snapshots, names = {stage: read_snapshot(job, stage)[0] for stage in stages}, [d.name for d in job.domains]
+def run_page(job: Job, results: Results) -> str:
+    metrics, names = read_metrics(job.folder), [domain.name for domain in job.domains]
     sources = len(job.config.data.source)
     sides = (names[:sources], names[sources : len(job.datasets)])
     return page(
         " → ".join(" + ".join(side) for side in sides if side),
-        _overview(job, summary, metrics),
-        _embeddings(job, snapshots),
-        _scores(job, snapshots[summary["kept"]]),
+        _overview(job, results.summary, metrics),
+        _embeddings(job, results.snapshots),
+        _scores(job, results),
         _training(job, metrics),
         settings("Recipe", job.recipe()),
     )
 
 
 def add_report(job: Job) -> None:
-    """Give a finished run its report, unless it has one. The run has succeeded whatever happens here."""
-    try:
-        if not (job.folder / REPORT).exists():
-            write_text(job.folder / REPORT, run_page(job))
-    except Exception as error:
-        log.warning("The run is finished, but %s could not be written: %r", REPORT, error)
+    from novadist.reports.results import update_results
+
+    update_results(job)

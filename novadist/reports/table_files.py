@@ -66,8 +66,10 @@ def as_csv(table: Table) -> str:
 
 
 def write_text(place: Place, text: str) -> None:
-    with atomic(place) as draft:
-        draft.write_text(text, encoding="utf-8")
+    """A file that already has this text is not touched."""
+    if not place.exists() or place.read_bytes() != text.encode():
+        with atomic(place) as draft:
+            draft.write_bytes(text.encode())
 
 
 def table_files(table: Table) -> dict[str, str]:

@@ -7,10 +7,13 @@ from pydantic import ValidationError
 
 from novadist.errors import NovadistError
 from novadist.files import read_description, remove_drafts, write_description
+from novadist.reports.results import update_scores
 from novadist.storage.places import Place
 from novadist.sweeps.experiment import Experiment
-from novadist.sweeps.trial import Trial, trial_folder
+from novadist.sweeps.trial import Trial, findings, trial_folder
+from novadist.training.job import Job
 from novadist.training.run_folder import claim_folder
+from novadist.training.summary import Results
 
 VERSION = 1
 
@@ -24,6 +27,15 @@ def claim_experiment(experiment: Experiment) -> Iterator[None]:
 
 def write_trial(folder: Place, trial: Trial) -> None:
     write_description(trial_folder(folder, trial.number), "trial", VERSION, trial.model_dump(mode="json"))
+
+
+def update_trial(experiment: Experiment, trial: Trial) -> tuple[Trial, Job, Results]:
+    """Score a finished trial on today's labels, and bring its record and its run up to date."""
+    job = experiment.job(trial)
+    results = update_scores(job)
+    if (updated := trial.model_copy(update=findings(results.summary))) != trial:
+        write_trial(experiment.folder, updated)
+    return updated, job, results
 
 
 def read_trials(folder: Place) -> list[Trial]:

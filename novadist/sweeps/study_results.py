@@ -1,6 +1,6 @@
 """A study's table and report."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import PurePath
 from statistics import stdev
 from typing import Any, NamedTuple
@@ -14,11 +14,10 @@ from novadist.reports.scores import HEADLINES, Answers
 from novadist.reports.sensitivity import Point, sensitivity
 from novadist.reports.table_files import Table, table_files, write_text
 from novadist.reports.uncertainty import intervals, paired_p
+from novadist.sweeps.ledger import update_trial
 from novadist.sweeps.study import Study
-from novadist.sweeps.sweep_results import chart_figures
+from novadist.sweeps.sweep_results import chart_figures, notes_of
 from novadist.sweeps.trial import Trial
-from novadist.training.snapshots import read_snapshot
-from novadist.training.summary import scored_sets
 
 
 class Row(NamedTuple):
@@ -34,10 +33,23 @@ def _row(study: Study, trial: Trial) -> Row:
     return Row(values["source"], values["target"], encoder, values["variant"])
 
 
-def _units(study: Study, trial: Trial) -> tuple[str, np.ndarray]:
-    job = study.job(trial)
-    _, position, clips = next(entry for entry in scored_sets(job) if entry[0] == "target")
-    return Answers(job, position, clips, read_snapshot(job, str(trial.kept))[0]).units()
+class Scored(NamedTuple):
+    trial: Trial
+    part: str = ""
+    """Which of the target's clips were scored, if not all."""
+    units: tuple[str, np.ndarray] | None = None
+
+
+def _scored(study: Study, trial: Trial) -> Scored:
+    """By the model that the variant trained. One that the run fell back to is not the variant's result."""
+    if trial.state != "finished":
+        return Scored(trial)
+    trial, job, results = update_trial(study, trial)
+    target = next((scored for scored in results.sets if scored.headline), None)
+    if target is None:
+        return Scored(trial)
+    answers = Answers(job, target.position, target.clips, results.snapshots["trained"])
+    return Scored(trial, target.title if target.part else "", answers.units())
 
 
 def _figures(own: dict[int, np.ndarray], reference: dict[int, np.ndarray]) -> dict[str, Any]:
@@ -76,16 +88,19 @@ def _short(names: set[str]) -> dict[str, str]:
     return short if len(set(short.values())) == len(names) else {name: name for name in names}
 
 
-def study_table(study: Study, trials: list[Trial]) -> Table:
-    counts: dict[Row, dict[int, np.ndarray]] = {_row(study, trial): {} for trial in trials}
+def study_table(study: Study, runs: list[Scored]) -> Table:
+    counts: dict[Row, dict[int, np.ndarray]] = {_row(study, run.trial): {} for run in runs}
     references, units = {}, set()
-    for trial in trials:
+    for trial, _, found in runs:
         row, values = _row(study, trial), trial.values
         references[row] = _row(study, trial.model_copy(update={"values": values | {"variant": study.reference}}))
-        if trial.state == "finished":
-            unit, counts[row][values["seed"]] = _units(study, trial)
+        if found:
+            unit, counts[row][values["seed"]] = found
             units.add(unit)
-    figures = {row: _figures(own, counts[references[row]]) for row, own in counts.items()}
+    fell_back = Counter(_row(study, run.trial) for run in runs if run.trial.kept == "unadapted")
+    figures = {
+        row: _figures(own, counts[references[row]]) | {"fell_back": fell_back[row]} for row, own in counts.items()
+    }
     names = {field: _short({getattr(row, field) for row in counts}) for field in Row._fields}
     varying = [field for field in Row._fields if len(names[field]) > 1 or field == "variant"]
     fixed = "".join(f"{f.capitalize()}: {next(iter(names[f].values()))}. " for f in Row._fields if f not in varying)
@@ -95,11 +110,24 @@ def study_table(study: Study, trials: list[Trial]) -> Table:
         f"{unit}. ΔUA and p compare a row with {study.reference} by a two-sided paired permutation test over the "
         "same units, with no correction for the number of rows. A p below 0.001 is shown as 0.001."
     )
+    if fell_back:
+        caption += (
+            " Each row scores the models that its variant trained. The last column counts the seeds whose label-free "
+            "score preferred the unadapted model, which a plain run would hand over instead."
+        )
+    parts = dict.fromkeys(f"Scored on {run.part}." for run in runs if run.part)
+    caption = " ".join([caption, *parts, *notes_of([run.trial for run in runs])])
     columns = [f"{name}{end}" for name in HEADLINES for end in ("", "_low", "_high")]
-    columns = ["seeds", *columns, "ua_seed_deviation", "ua_difference", "p"]
+    columns = ["seeds", *columns, "ua_seed_deviation", "ua_difference", "p", "fell_back"]
     return Table(
-        [*(field.capitalize() for field in varying), "Seeds", *HEADLINES.values(), "ΔUA", "p"],
-        [[names[field][getattr(row, field)] for field in varying] + _cells(found) for row, found in figures.items()],
+        [*(field.capitalize() for field in varying), "Seeds", *HEADLINES.values(), "ΔUA", "p"]
+        + ["Fell back"] * bool(fell_back),
+        [
+            [names[field][getattr(row, field)] for field in varying]
+            + _cells(found)
+            + [str(fell_back[row])] * bool(fell_back)
+            for row, found in figures.items()
+        ],
         len(varying),
         caption,
         [row._asdict() | {column: found.get(column) for column in columns} for row, found in figures.items()],
@@ -141,10 +169,11 @@ def study_page(study: Study, trials: list[Trial], results: Table) -> str:
     )
 
 
-def conclude_study(study: Study, trials: list[Trial], changed: bool) -> Table:
-    """Write the tables and the report: all if this start has `changed` a trial, and otherwise the missing ones."""
-    results = study_table(study, trials)
-    for name, text in (table_files(results) | {REPORT: study_page(study, trials, results)}).items():
-        if changed or not (study.folder / name).exists():
-            write_text(study.folder / name, text)
+def conclude_study(study: Study, trials: list[Trial]) -> Table:
+    """Bring the tables and the report up to date with the trials and with today's labels."""
+    runs = [_scored(study, trial) for trial in trials]
+    results = study_table(study, runs)
+    page_text = study_page(study, [run.trial for run in runs], results)
+    for name, text in (table_files(results) | {REPORT: page_text}).items():
+        write_text(study.folder / name, text)
     return results

@@ -1,10 +1,12 @@
 """What is known of one trial, and how trials rank."""
 
 from collections.abc import Iterable
+from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from novadist.reports.scores import HEADLINES
 from novadist.storage.places import Place
 
 
@@ -22,6 +24,11 @@ class Trial(BaseModel):
     codebook_use: float | None = None
     labelled: dict[str, float] = {}
     """UA, WA and macro-F1 on the target's own labels. They are shown, and never ranked by."""
+    trained_score: float | None = None
+    trained_ua: float | None = None
+    """These two are of the model that its settings trained, whichever it kept."""
+    notes: list[str] = []
+    """What its scores leave out."""
     seconds: float = 0.0
     error: str | None = None
 
@@ -29,6 +36,20 @@ class Trial(BaseModel):
     def is_over(self) -> bool:
         """A failed trial is not: the next start tries it again."""
         return self.state in ("finished", "stopped")
+
+
+def findings(summary: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `Trial` that its run's summary gives."""
+    targets, judged = [scored for scored in summary["scores"] if scored.get("headline")], summary["label_free_score"]
+    return {
+        "step": summary["steps"],
+        "score": judged[summary["kept"]],
+        "kept": summary["kept"],
+        "labelled": {name: fmean(scored[name] for scored in targets) for name in HEADLINES if targets},
+        "trained_score": judged["trained"],
+        "trained_ua": fmean(scored["ua_by_stage"]["trained"] for scored in targets) if targets else None,
+        "notes": summary.get("notes", []),
+    }
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:

@@ -25,20 +25,30 @@ def empty_classes(classes: list[str], clips: Clips) -> list[str]:
     return [name for name, count in zip(classes, counts, strict=True) if not count]
 
 
-def check_source(sources: list[Dataset], split: str, classes: list[str], clips: Clips) -> None:
-    for dataset in sources:
+def check_source(sources: list[Dataset], splits: list[str], classes: list[str], clips: Clips) -> None:
+    for dataset, split in zip(sources, splits, strict=True):
         if dataset.index["label"].null_count == len(dataset):
             raise NovadistError(
                 f"data.source: {dataset.path} has no labels. Prepare the source from a manifest with a `label` "
                 "column, or from a folder for each class."
             )
+        if split == "train" and dataset.own_split and "train" not in dataset.index["split"].unique().to_pylist():
+            raise NovadistError(
+                f"data.source: all clips of {dataset.path} are marked as test or validation clips. To train on them "
+                "anyway, prepare it again with --heldout 0.2, or pass data.source_split=all."
+            )
     if len(classes) < 2:
         raise NovadistError(f"data.source has the one class {classes[0]}. Training needs two or more.")
     if empty := empty_classes(classes, clips):
-        where, fix = ("", "") if split == "all" else (f" in its {split} split", "pass data.source_split=all, ")
+        split = "train" if "train" in splits else splits[0]
+        where, fix = (
+            ("", "")
+            if split == "all"
+            else (f" in its {split} split", "pass data.source_split=all to train on every split, ")
+        )
         raise NovadistError(
             f"data.source has no clips of the class {', '.join(empty)}{where}. "
-            f"Add some, {fix}or prepare it with --classes that leave it out."
+            f"Add some, {fix}or leave the class out with data.classes."
         )
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from novadist.data.clips import UNLABELLED, Clips
-from novadist.evaluation.leakage import audio_marks
+from novadist.data.clips import Clips
 from novadist.inference.card import model_card
-from novadist.inference.saved import GIVEN_AUDIO, SOURCE_AUDIO, Calibration, Description, Domain, save_model
+from novadist.inference.saved import LABELLED_AUDIO, Calibration, Description, Domain, save_model
 from novadist.training.inputs import Inputs
+from novadist.training.scored_sets import labelled_audio
 
 
 def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summary: dict[str, Any]) -> None:
@@ -23,8 +23,8 @@ def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summa
     weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
     weights |= {f"encoder.{name}": tensor for name, tensor in learned.items() if name.startswith("context.")}
     weights |= {name: tensor for name, tensor in learned.items() if name.startswith("head.")}
-    weights[SOURCE_AUDIO] = torch.from_numpy(audio_marks(job.datasets, job.source))
-    weights[GIVEN_AUDIO] = torch.from_numpy(audio_marks(job.datasets, job.target[job.target.label != UNLABELLED]))
+    known = labelled_audio(job)
+    weights |= {name: torch.from_numpy(checksums) for name, checksums in known.checksums().items()}
     description = Description(
         classes=job.classes,
         encoder=job.encoder,
@@ -35,6 +35,7 @@ def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summa
         calibration=Calibration(**summary["calibration"]),
     )
     save_model(folder, description, weights)
+    (folder / LABELLED_AUDIO).write_bytes(known.as_bytes())
     counts = np.bincount(Clips.join([job.source, job.target]).dataset, minlength=len(job.datasets))
     data = [
         (job.domains[position].name, "source" if position < len(job.config.data.source) else "target", int(count))

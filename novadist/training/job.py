@@ -12,7 +12,7 @@ import numpy as np
 from novadist.adaptation.method import TargetFacts, method_class
 from novadist.adaptation.shares import given_shares
 from novadist.corpora.labels import canonical_label
-from novadist.data.clips import Clips, clips_of, speaker_numbers
+from novadist.data.clips import Clips, clips_of, default_target_split, speaker_numbers
 from novadist.data.dataset import Dataset
 from novadist.data.given_labels import read_given_labels
 from novadist.data.noise import NoisyDataset
@@ -50,7 +50,8 @@ class Job:
     datasets: list[Dataset]
     """The sources, then the targets."""
     classes: list[str]
-    source_split: str
+    splits: list[str]
+    """The split of each dataset that is trained on, or adapted to."""
     source: Clips
     target: Clips
     """With no labels but those of `data.labels`: nothing that trains or selects a model reads a target's own."""
@@ -107,20 +108,13 @@ class Job:
     @cached_property
     def watched(self) -> Clips:
         """The clips whose outputs are kept for the scores and the report, by dataset and row. Labels play no part."""
-        data, parts = self.config.data, []
-        trained = sample(self.source, self.source.dataset, SOURCE_CLIPS_WATCHED, self.config.seed)
-        for position in range(len(self.datasets)):
+        parts, trained = [], sample(self.source, self.source.dataset, SOURCE_CLIPS_WATCHED, self.config.seed)
+        for position, split in enumerate(self.splits):
             everything = clips_of(self.datasets, position, "all")
-            if position >= len(data.source):
-                rows = (
-                    self.target.row[self.target.dataset == position]
-                    if data.target_split == "heldout"
-                    else everything.row
-                )
+            if position >= len(self.config.data.source):
+                rows = self.target.row[self.target.dataset == position] if split == "heldout" else everything.row
             else:
-                unheard = clips_of(self.datasets, position, "heldout").row[
-                    : None if self.source_split == "train" else 0
-                ]
+                unheard = clips_of(self.datasets, position, "heldout").row[: None if split == "train" else 0]
                 rows = np.union1d(trained.row[trained.dataset == position], unheard)
             parts.append(everything[rows])
         return Clips.join(parts)
@@ -132,9 +126,12 @@ class Job:
 
     def identity(self) -> dict[str, Any]:
         """What makes this the experiment that it is."""
-        return self.recipe() | {
-            "classes": self.classes,
-            "the encoder's weights": self.encoder.digest[:16],
+        weights = {"the encoder's weights": self.encoder.digest[:16]}
+        return self.recipe() | {"classes": self.classes} | weights | self.data_identity()
+
+    def data_identity(self) -> dict[str, str]:
+        """All of the data that training reads. Labels that only scores read may change, and the run stays the same."""
+        return {
             "the source's clips and labels": self._digest(self.source),
             "the target's clips and given labels": self._digest(self.target, self.target_facts.speaker),
         }
@@ -153,14 +150,24 @@ def _open(key: str, paths: tuple[Place, ...], snr: float | None = None) -> list[
         raise NovadistError(f"{key}: {error}") from error
 
 
-def _source_clips(config: Config, sources: list[Dataset], classes: list[str]) -> tuple[str, Clips]:
+def _source_clips(config: Config, sources: list[Dataset], classes: list[str]) -> tuple[list[str], Clips]:
     chosen = config.data.source_split
     for split in ("train", "all") if chosen == "auto" else (chosen,):
-        clips = Clips.join([clips_of(sources, position, split, classes) for position in range(len(sources))])
+        splits = ["train" if chosen == "auto" and dataset.own_split else split for dataset in sources]
+        clips = Clips.join([clips_of(sources, position, each, classes) for position, each in enumerate(splits)])
         if not checks.empty_classes(classes, clips):
             break
-    checks.check_source(sources, split, classes, clips)
-    return split, clips
+    checks.check_source(sources, splits, classes, clips)
+    return splits, clips
+
+
+def _target_splits(config: Config, targets: list[Dataset]) -> tuple[Config, list[str]]:
+    """The config says what `auto` came to, so that a run is the same experiment under either word."""
+    chosen = config.data.target_split
+    splits = [default_target_split(dataset) if chosen == "auto" else chosen for dataset in targets]
+    if chosen == "auto" and len(set(splits)) <= 1:
+        config = config.changed({"data.target_split": splits[0] if splits else "all"})
+    return config, splits
 
 
 def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] = describe) -> Job:
@@ -180,8 +187,10 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
     datasets = sources + _open("data.target", data.target, data.target_snr)
     classes = sorted({name for dataset in sources for name in dataset.classes})
     classes = sorted({name if name in classes else canonical_label(name) for name in data.classes}) or classes
-    split, source = _source_clips(config, sources, classes)
-    target = Clips.join([clips_of(datasets, i, data.target_split) for i in range(len(sources), len(datasets))])
+    splits, source = _source_clips(config, sources, classes)
+    config, target_splits = _target_splits(config, datasets[len(sources) :])
+    splits += target_splits
+    target = Clips.join([clips_of(datasets, i, splits[i]) for i in range(len(sources), len(datasets))])
     target = replace(target, label=read_given_labels(data.labels, datasets, target, classes))
     checks.check_each_is_used(config, datasets, Clips.join([source, target]))
     checks.check_workers(config, {"data.source": source} | ({"data.target": target} if method.uses_target else {}))
@@ -195,4 +204,4 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
         encoder = describe(config.encoder)
     checks.check_width(config, encoder.output_width)
     assert config.run.dir is not None
-    return Job(config, config.run.dir, datasets, classes, split, source.numbered(), target.numbered(), encoder)
+    return Job(config, config.run.dir, datasets, classes, splits, source.numbered(), target.numbered(), encoder)

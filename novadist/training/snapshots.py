@@ -47,3 +47,7 @@ def read_snapshot(job: Job, stage: str) -> tuple[Snapshot, dict[str, Tensor]]:
     """The snapshot, and the head's weights if they were kept with it."""
     tensors = load((job.folder / snapshot_file(stage)).read_bytes())
     return Snapshot(*(tensors.pop(name) for name in Snapshot._fields)), tensors
+
+
+def read_snapshots(job: Job) -> dict[str, Snapshot]:
+    return {stage: read_snapshot(job, stage)[0] for stage in STAGES if (job.folder / snapshot_file(stage)).exists()}

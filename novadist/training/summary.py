@@ -1,35 +1,34 @@
-"""A finished run's scores. This is the one reader of a target's own labels, and it runs after the model is settled."""
+"""A finished run's scores. They come from stored logits, after the model is settled, and can be worked out again."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from novadist.data.clips import UNLABELLED, Clips, clips_of
+from novadist.corpora.records import counted
+from novadist.data.clips import Clips
+from novadist.data.spreadsheet import printable
+from novadist.errors import NovadistError
 from novadist.evaluation.calibration import calibration_error, fit_temperature, temperature_for_accuracy
-from novadist.evaluation.leakage import audio_marks, is_marked
 from novadist.evaluation.metrics import scores
+from novadist.files import read_description
 from novadist.inference.saved import Calibration
 from novadist.training.job import Job
-from novadist.training.snapshots import Snapshot
+from novadist.training.run_folder import VERSION
+from novadist.training.scored_sets import ScoredSet, scored_sets
+from novadist.training.snapshots import STAGES, Snapshot, read_snapshots, snapshot_file
 
 LEAST_LABELS_TO_CALIBRATE = 10
+GIVEN_LABELS = "given target labels"
 
 
-def scored_sets(job: Job) -> list[tuple[str, int, Clips]]:
-    """The role, dataset and labelled clips of each set that has a score to give."""
-    data, found = job.config.data, []
-    given = audio_marks(job.datasets, job.target[job.target.label != UNLABELLED])
-    for position, dataset in enumerate(job.datasets):
-        if position >= len(data.source):
-            parts = {"target": data.target_split}
-            parts |= {"target, held-out speakers": "heldout"} if data.target_split == "train" else {}
-        else:
-            parts = {"source, held-out speakers": "heldout"} if job.source_split == "train" else {}
-        for role, split in parts.items():
-            clips = clips_of(job.datasets, position, split, job.classes)
-            found.append((role, position, clips[~is_marked(dataset, clips.row, given)]))
-    return [entry for entry in found if len(entry[2])]
+@dataclass(frozen=True)
+class Results:
+    summary: dict[str, Any]
+    sets: list[ScoredSet]
+    """One for each of the summary's scores."""
+    snapshots: dict[str, Snapshot]
 
 
 def logits_of(snapshot: Snapshot, position: int, clips: Clips) -> np.ndarray:
@@ -37,41 +36,83 @@ def logits_of(snapshot: Snapshot, position: int, clips: Clips) -> np.ndarray:
     return snapshot.logits.numpy()[own[np.searchsorted(snapshot.row.numpy()[own], clips.row)]]
 
 
-def _calibrate(job: Job, snapshot: Snapshot, right: int, tried: int) -> Calibration:
-    if tried >= LEAST_LABELS_TO_CALIBRATE:
-        # Not on those clips' own logits: the model has learned them by heart.
-        logits = snapshot.logits[snapshot.dataset >= len(job.config.data.source)].numpy()
-        return Calibration(temperature=temperature_for_accuracy(logits, right, tried), basis="given target labels")
-    sources = range(len(job.config.data.source) if job.source_split == "train" else 0)
-    clips = Clips.join([clips_of(job.datasets, position, "heldout", job.classes) for position in sources])
-    if not len(clips):
+def _with_logits(job: Job, snapshots: dict[str, Snapshot]) -> tuple[list[ScoredSet], list[str]]:
+    """The sets that have a score, and notes on what is left out. A clip may have changed its split since the run."""
+    sets, notes = [], []
+    for scored in scored_sets(job):
+        stored = [each.row[each.dataset == scored.position].numpy() for each in snapshots.values()]
+        heard = np.all([np.isin(scored.clips.row, rows) for rows in stored], axis=0)
+        notes += scored.notes(job.classes)
+        if not heard.all():
+            late = f"{counted(int((~heard).sum()), 'clip')} that joined this split after the run began"
+            notes.append(printable(f"The score of {scored.title} leaves out {late}. `novadist evaluate` scores all."))
+        if heard.any():
+            sets.append(scored._replace(found=scored.found._replace(clips=scored.clips[heard])))
+    return sets, notes
+
+
+def _calibrate_on_source(sets: list[ScoredSet], snapshot: Snapshot) -> Calibration:
+    if not (sources := [scored for scored in sets if scored.side == "source"]):
         return Calibration(temperature=1.0, basis="nothing")
-    logits = np.concatenate([logits_of(snapshot, position, clips[clips.dataset == position]) for position in sources])
-    return Calibration(temperature=fit_temperature(logits, clips.label), basis="held-out source speakers")
+    logits = np.concatenate([logits_of(snapshot, scored.position, scored.clips) for scored in sources])
+    temperature = fit_temperature(logits, np.concatenate([scored.clips.label for scored in sources]))
+    parts = list(dict.fromkeys(scored.part for scored in sources))
+    basis = "held-out source speakers" if parts == ["held-out speakers"] else f"source clips ({'; '.join(parts)})"
+    return Calibration(temperature=temperature, basis=basis)
 
 
-def summarise(job: Job, snapshots: dict[str, Snapshot], kept: str, tried: tuple[int, int]) -> dict[str, Any]:
-    rows, heard = [], audio_marks(job.datasets, job.source)
-    calibration = _calibrate(job, snapshots[kept], *tried)
-    for role, position, clips in scored_sets(job):
-        chances = softmax(logits_of(snapshots[kept], position, clips) / calibration.temperature, axis=1)
-        each = {
-            stage: scores(clips.label, logits_of(snapshot, position, clips).argmax(1), job.classes)
-            for stage, snapshot in snapshots.items()
-        }
+def _results(job: Job, snapshots: dict[str, Snapshot], kept: str, on_given: Calibration | None) -> Results:
+    snapshots = {stage: snapshots[stage] for stage in STAGES if stage in snapshots}
+    rows, (sets, notes) = [], _with_logits(job, snapshots)
+    calibration = on_given or _calibrate_on_source(sets, snapshots[kept])
+    for scored in sets:
+        logits = {stage: logits_of(snapshot, scored.position, scored.clips) for stage, snapshot in snapshots.items()}
+        each = {stage: scores(scored.clips.label, found.argmax(1), job.classes) for stage, found in logits.items()}
+        chances = softmax(logits[kept] / calibration.temperature, axis=1)
         rows.append(
-            {"role": role, "dataset": job.domains[position].name}
+            {"role": scored.role, "dataset": scored.name, "headline": scored.headline}
             | each[kept]
-            | {"clips_also_in_source": int(is_marked(job.datasets[position], clips.row, heard).sum())}
-            | {"calibration_error": calibration_error(chances, clips.label)}
+            | scored.found.counts()
+            | {"calibration_error": calibration_error(chances, scored.clips.label)}
+            | {"calibrated_on": scored.side == "source" and not on_given}
             | {"ua_by_stage": {stage: found["ua"] for stage, found in each.items()}}
         )
-    judged = {stage: float(snapshot.score) for stage, snapshot in snapshots.items() if len(job.target)}
-    return {
+    summary = {
         "steps": job.steps,
         "classes": job.classes,
         "kept": kept,
-        "label_free_score": judged,
+        "label_free_score": {stage: float(each.score) for stage, each in snapshots.items() if len(job.target)},
         "calibration": calibration.model_dump(),
         "scores": rows,
+        "notes": notes,
     }
+    return Results(summary, sets, snapshots)
+
+
+def summarise(job: Job, snapshots: dict[str, Snapshot], kept: str, tried: tuple[int, int]) -> dict[str, Any]:
+    """`tried` is how many of the given labels cross-validation got right, and of how many."""
+    on_given = None
+    if tried[1] >= LEAST_LABELS_TO_CALIBRATE:
+        # Not on those clips' own logits: the model has learned them by heart.
+        logits = snapshots[kept].logits[snapshots[kept].dataset >= len(job.config.data.source)].numpy()
+        on_given = Calibration(temperature=temperature_for_accuracy(logits, *tried), basis=GIVEN_LABELS)
+    return _results(job, snapshots, kept, on_given).summary
+
+
+def score_again(job: Job) -> Results:
+    """A finished run's results on the labels, speakers and splits that its datasets have now. Nothing is written."""
+    before = read_description(job.folder, "run", VERSION)["identity"]
+    if changed := [key for key, value in job.data_identity().items() if before.get(key) != value]:
+        raise NovadistError(f"{job.folder} cannot be scored: {changed[0]} are no longer those that it trained on.")
+    stored = read_description(job.folder, "summary", VERSION)
+    calibration, snapshots = Calibration(**stored["calibration"]), read_snapshots(job)
+    if lacking := {"trained", *stored["label_free_score"]} - snapshots.keys():
+        raise NovadistError(
+            f"{job.folder / snapshot_file(lacking.pop())} is missing, so the run cannot be scored on today's labels. "
+            "`novadist evaluate` scores its model."
+        )
+    return _results(job, snapshots, stored["kept"], calibration if calibration.basis == GIVEN_LABELS else None)
+
+
+def is_stored(job: Job, summary: dict[str, Any]) -> bool:
+    return summary.items() <= read_description(job.folder, "summary", VERSION).items()

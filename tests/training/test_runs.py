@@ -105,12 +105,13 @@ def test_evaluation_counts_every_clip_once_and_agrees_with_scikit_learn(small_ru
     assert json.loads((tmp_path / "summary.json").read_text())["scores"][0]["confusion"] == scores["confusion"]
 
 
-def test_scoring_what_training_saw_is_pointed_out(small_run, corpora, tmp_path, capsys):
-    train(small_run(tmp_path, "train.max_steps=1", f"data.target={corpora / 'bursts'}"))
-    assert "saw the labels of 50 scored clips" in capsys.readouterr().out
-    for dataset, warned in (("bursts", True), ("speech", False)):
-        main(["evaluate", str(tmp_path / "model"), str(corpora / dataset)])
-        assert ("saw the labels of 50" in capsys.readouterr().out) == warned
+def test_what_training_saw_is_not_scored(small_run, corpora, tmp_path, capsys):
+    train(small_run(tmp_path, "train.max_steps=1", f"data.target={corpora / 'bursts'}", "data.source_split=train"))
+    assert "leaves out 40 clips whose labels training saw" in capsys.readouterr().out
+    for dataset, counts in (("bursts", (10, 40)), ("speech", (25, 0))):
+        main(["evaluate", str(tmp_path / "model"), str(corpora / dataset), "--json"])
+        found = json.loads(capsys.readouterr().out)
+        assert (found["clips"], found["clips_also_in_source"]) == counts
 
 
 def test_an_existing_run_is_never_overwritten(small_run, tmp_path, capsys):

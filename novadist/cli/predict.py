@@ -3,13 +3,15 @@
 import argparse
 import sys
 from collections.abc import Iterator
+from functools import partial
 
 from novadist.cli.arguments import add_model, add_output, new_file, opened_output
+from novadist.cli.endings import output_format
 from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
 from novadist.storage.places import as_place
 
-FORMATS = ("table", "csv", "jsonl", "parquet")
+FORMATS = ("table", "csv", "tsv", "json", "jsonl", "parquet")
 EXTRAS = {
     "embedding": "the clip's point in the ball",
     "intensity": "that point's distance from the origin",
@@ -35,8 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _format(arguments: argparse.Namespace) -> str:
     output = arguments.output
-    ending = output.suffix.lower()[1:] if output else ""
-    chosen = arguments.format or (ending if ending in FORMATS else "table")
+    chosen = output_format(output, FORMATS, arguments.format)
     if chosen == "parquet" and not output:
         raise NovadistError("Parquet cannot be printed. Add --output FILE.")
     if chosen == "table" and (arguments.embedding or arguments.tokens):
@@ -47,19 +48,22 @@ def _format(arguments: argparse.Namespace) -> str:
 def run(arguments: argparse.Namespace) -> int:
     chosen = _format(arguments)
 
+    from novadist.inference.listing import recordings_in
     from novadist.inference.output import TEXT_WRITERS, write_parquet
     from novadist.inference.prediction import Failure, Prediction, predict
     from novadist.inference.recogniser import Recogniser
-    from novadist.inference.recordings import recordings_in
     from novadist.inference.timeline import timeline
 
     model = Recogniser(arguments.model)
     domain = model.domain(arguments.like)
-    recordings = [recording for path in arguments.audio for recording in recordings_in(path)]
+    tell = partial(print, file=sys.stderr)
+    recordings = [recording for path in arguments.audio for recording in recordings_in(path, tell)]
     timed = arguments.timeline or arguments.window is not None
     results = timeline(model, recordings, domain, arguments.window) if timed else predict(model, recordings, domain)
     times = ["start", "end"] if timed or any(recording.span for recording in recordings) else []
-    fields = ["path", *times, "label", "probabilities", *(name for name in EXTRAS if getattr(arguments, name))]
+    channel = ["channel"] if any(recording.channel is not None for recording in recordings) else []
+    extras = [name for name in EXTRAS if getattr(arguments, name)]
+    fields = ["path", *channel, *times, "label", "probabilities", *extras]
     failures = []
 
     def predictions() -> Iterator[Prediction]:

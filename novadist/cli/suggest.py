@@ -4,6 +4,8 @@ import argparse
 import sys
 
 from novadist.cli.arguments import add_model, add_output, opened_output
+from novadist.cli.endings import output_format
+from novadist.data.spreadsheet import printable
 from novadist.storage.places import as_place
 
 
@@ -15,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    output_format(arguments.output, ["csv"])
+
     from novadist.data.dataset import Dataset
     from novadist.data.given_labels import write_request
     from novadist.evaluation.suggest import suggest
@@ -26,9 +30,10 @@ def run(arguments: argparse.Namespace) -> int:
         with progress_bars() as listener:
             rows = suggest(model, dataset, arguments.n, listener=listener)
         write_request(file, dataset, rows)
+    classes, output = printable(", ".join(model.classes)), printable(str(arguments.output or "FILE"))
     print(
-        f"Listen to these {len(rows)} clips, and fill in `label` with {', '.join(model.classes)}, or nothing.\n"
-        f"Then train again in a new run.dir, with data.labels={arguments.output or 'FILE'}",
+        f"Listen to these {len(rows)} clips, and fill in `label` with {classes}, or nothing.\n"
+        f"Then train again in a new run.dir, with data.labels={output}",
         file=sys.stderr,
     )
     return 0

@@ -4,14 +4,28 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-AUDIO_SUFFIXES = frozenset(
-    {".wav", ".wave", ".w64", ".rf64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm"}
-    | {".weba", ".mka", ".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".wma", ".amr", ".3gp"}
+SOUND_SUFFIXES = frozenset(
+    {".wav", ".wave", ".w64", ".rf64", ".bwf", ".flac", ".mp3", ".mp2", ".mp1", ".mpa", ".mpga", ".ogg", ".oga"}
+    | {".opus", ".spx", ".m4a", ".m4b", ".m4r", ".aac", ".adts", ".loas", ".latm", ".weba", ".mka", ".aif", ".aiff"}
+    | {".aifc", ".au", ".snd", ".caf", ".sph", ".nist", ".wv1", ".wv2", ".wma", ".amr", ".awb", ".3ga", ".ac3", ".eac3"}
+    | {".ec3", ".dts", ".thd", ".mlp", ".wv", ".ape", ".tta", ".tak", ".mpc", ".shn", ".dsf", ".dff", ".voc", ".sox"}
+    | {".ircam", ".ra", ".oma", ".qcp", ".dss", ".f4a", ".gsm", ".g722", ".g729", ".sln"}
 )
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".qt", ".mkv", ".webm", ".avi", ".divx", ".flv", ".f4v", ".wmv", ".asf", ".3gp", ".3g2"}
+    | {".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".m2t", ".ogv", ".ogm", ".mxf", ".nut", ".dv", ".rm", ".rmvb"}
+    | {".wtv"}
+)
+AUDIO_SUFFIXES = SOUND_SUFFIXES | VIDEO_SUFFIXES
 
 
 def is_audio(path: Path) -> bool:
+    """Whether the name is that of a recording, with or without a picture."""
     return path.suffix.lower() in AUDIO_SUFFIXES
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def find_audio(folder: Path) -> list[Path]:
@@ -19,8 +33,11 @@ def find_audio(folder: Path) -> list[Path]:
     return [path for path in find_files(folder) if is_audio(path)]
 
 
-def find_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every visible file, in sorted order. Links are followed, except back into a folder `above`."""
+def find_files(folder: Path, above: frozenset[Path] = frozenset(), hidden: list[Path] | None = None) -> Iterator[Path]:
+    """Every visible file, in sorted order. Links are followed, except back into a folder `above`.
+
+    The hidden files and folders that it comes across are added to `hidden`.
+    """
     real = folder.resolve()
     if real in above:
         return
@@ -28,9 +45,10 @@ def find_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[P
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
         if entry.name.startswith(".") or entry.name == "__MACOSX":
-            continue
-        if entry.is_dir():
-            yield from find_files(folder / entry.name, above | {real})
+            if hidden is not None:
+                hidden.append(folder / entry.name)
+        elif entry.is_dir():
+            yield from find_files(folder / entry.name, above | {real}, hidden)
         else:
             yield folder / entry.name
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,11 +10,10 @@ import numpy as np
 import soxr
 
 from novadist.data.decoding import decode
-from novadist.data.decoding.blocks import AudioError, Block, as_float, block_frames
+from novadist.data.decoding.blocks import SAMPLE_RATE, AudioError, Block, as_float, block_frames
 
 __all__ = ["SAMPLE_RATE", "AudioError", "Segment", "SilentAudio", "condition", "load_clip", "read_segments"]
 
-SAMPLE_RATE = 16_000
 MIN_SAMPLES = SAMPLE_RATE // 10
 SEGMENT_SECONDS = 20.0
 FULL_SCALE = 2**15
@@ -100,18 +100,16 @@ def segments_and_end(blocks: Iterable[Block], start: float, longest: float) -> I
 
 
 def _resampled(blocks: Iterable[Block]) -> Iterator[np.ndarray]:
-    stream = None
-    for samples, rate in blocks:
-        # NaN fails this comparison too. Floats scaled like 32-bit integers pass, and are scaled down later.
-        if not np.abs(samples).max(initial=0) <= 2**32:
-            raise AudioError("NaN or infinite samples")
-        mono = _mixed_down(samples)
-        if rate != SAMPLE_RATE:
-            stream = stream or soxr.ResampleStream(rate, SAMPLE_RATE, 1)
-            mono = stream.resample_chunk(mono)
-        yield mono
-    if stream:
-        yield stream.resample_chunk(np.empty(0, np.float32), last=True)
+    for rate, alike in groupby(blocks, key=lambda block: block.rate):  # a stream's rate may change midway
+        stream = None if rate == SAMPLE_RATE else soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+        for samples, _ in alike:
+            # NaN fails this comparison too. Floats scaled like 32-bit integers pass, and are scaled down later.
+            if not np.abs(samples).max(initial=0) <= 2**32:
+                raise AudioError("NaN or infinite samples")
+            mono = _mixed_down(samples)
+            yield stream.resample_chunk(mono) if stream else mono
+        if stream:
+            yield stream.resample_chunk(np.empty(0, np.float32), last=True)
 
 
 def _mixed_down(samples: np.ndarray) -> np.ndarray:

@@ -10,9 +10,9 @@ FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def write_csv(file: IO[str], header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+def write_csv(file: IO[str], header: Sequence[str], rows: Iterable[Iterable[object]], delimiter: str = ",") -> None:
     """Write to an open text file. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    writer = csv.writer(file, lineterminator="\n")
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     writer.writerow(map(_inert, header))
     writer.writerows(map(_inert, row) for row in rows)
 

@@ -1,7 +1,8 @@
-"""Predictions written as a table, CSV, JSON Lines or Parquet, a row at a time."""
+"""Predictions written as a table, CSV, TSV, JSON, JSON Lines or Parquet, a row at a time."""
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -20,7 +21,16 @@ def write_jsonl(file: TextIO, predictions: Iterable[Prediction], fields: Sequenc
         print(json.dumps(_record(prediction, fields)), file=file)
 
 
-def write_sheet(file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
+def write_json(file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
+    file.write("[")
+    for number, prediction in enumerate(predictions):
+        file.write(("," if number else "") + "\n" + json.dumps(_record(prediction, fields)))
+    file.write("\n]\n")
+
+
+def write_sheet(
+    file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str], delimiter: str = ","
+) -> None:
     """A column for each class's probability. Lists go in one cell, as JSON."""
 
     def cells(prediction: Prediction) -> Iterable[object]:
@@ -33,36 +43,38 @@ def write_sheet(file: TextIO, predictions: Iterable[Prediction], fields: Sequenc
     # A class may share its name with another column.
     columns = [f"p_{name}" for name in classes] if set(classes) & set(fields) else classes
     header = [column for name in fields for column in (columns if name == "probabilities" else [name])]
-    write_csv(file, header, map(cells, predictions))
+    write_csv(file, header, map(cells, predictions), delimiter)
 
 
 def write_table(file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
     """The path comes last, so that the columns line up without waiting for the longest."""
     names = [printable(name) for name in classes]
-    times = [name for name in ("start", "end") if name in fields]
+    places = [name for name in ("channel", "start", "end") if name in fields]
     numbers = [*names, *(["intensity"] if "intensity" in fields else [])]
     width = max(7, *map(len, names))
 
-    def line(moments: Iterable[str], label: str, values: Iterable[str], path: str) -> None:
+    def line(where: Iterable[str], label: str, values: Iterable[str], path: str) -> None:
         right = [value.rjust(max(4, len(name))) for value, name in zip(values, numbers, strict=True)]
-        print(*(moment.rjust(8) for moment in moments), label.ljust(width), *right, path, sep="  ", file=file)
+        print(*(cell.rjust(8) for cell in where), label.ljust(width), *right, path, sep="  ", file=file)
 
     def shown(value: float | None) -> str:
         return "" if value is None else f"{value:.2f}"
 
-    line(times, "label", numbers, "path")
+    def place(found: Prediction, name: str) -> str:
+        value = getattr(found, name)
+        return str(value) if name == "channel" and value is not None else shown(value)
+
+    line(places, "label", numbers, "path")
     for found in predictions:
         values = [*map(found.probabilities.get, classes), found.intensity][: len(numbers)]
-        line(
-            [shown(getattr(found, t)) for t in times], printable(found.label), map(shown, values), printable(found.path)
-        )
+        line([place(found, name) for name in places], printable(found.label), map(shown, values), printable(found.path))
 
 
 def write_parquet(path: Path, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    types = {"path": pa.string(), "label": pa.string(), "embedding": pa.list_(pa.float32())}
+    types = {"path": pa.string(), "channel": pa.int32(), "label": pa.string(), "embedding": pa.list_(pa.float32())}
     types |= {"tokens": pa.list_(pa.int32()), "probabilities": pa.struct(dict.fromkeys(classes, pa.float64()))}
     schema = pa.schema({name: types.get(name, pa.float64()) for name in fields})
     records = (_record(found, fields) | {"path": found.path.encode(errors="backslashreplace")} for found in predictions)
@@ -71,4 +83,10 @@ def write_parquet(path: Path, predictions: Iterable[Prediction], fields: Sequenc
             writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
-TEXT_WRITERS = {"table": write_table, "csv": write_sheet, "jsonl": write_jsonl}
+TEXT_WRITERS = {
+    "table": write_table,
+    "csv": write_sheet,
+    "tsv": partial(write_sheet, delimiter="\t"),
+    "json": write_json,
+    "jsonl": write_jsonl,
+}

@@ -11,8 +11,8 @@ import torch
 from novadist.data.audio import SEGMENT_SECONDS, Segment
 from novadist.data.loader import prefetched
 from novadist.errors import NovadistError
+from novadist.inference.listing import Recording
 from novadist.inference.recogniser import Heard, Recogniser
-from novadist.inference.recordings import Recording
 from novadist.inference.silence import is_background
 
 SILENCE = "silence"
@@ -37,6 +37,8 @@ class Prediction:
     """That point's distance from the origin, after the lens."""
     tokens: list[int] = field(default_factory=list, repr=False)
     """The codeword of each frame."""
+    channel: int | None = None
+    """Counted from 0, where a manifest names one."""
 
 
 class Failure(NamedTuple):
@@ -84,10 +86,15 @@ def _pieces(recordings: Iterable[Recording], longest: float) -> Sounds:
         yield from sounds
 
 
-def named(model: Recogniser, path: str, heard: Heard, start: float | None, end: float | None) -> Prediction:
+def silence(recording: Recording, start: float | None, end: float | None) -> Prediction:
+    return Prediction(recording.path, SILENCE, {}, start, end, channel=recording.channel)
+
+
+def named(model: Recogniser, recording: Recording, heard: Heard, start: float | None, end: float | None) -> Prediction:
     label = model.classes[int(heard.probabilities.argmax())]
     probabilities = dict(zip(model.classes, heard.probabilities.tolist(), strict=True))
-    return Prediction(path, label, probabilities, start, end, heard.embedding.tolist(), heard.intensity, heard.tokens)
+    extras = heard.embedding.tolist(), heard.intensity, heard.tokens
+    return Prediction(recording.path, label, probabilities, start, end, *extras, recording.channel)
 
 
 def _whole(model: Recogniser, recording: Recording, pieces: Pieces) -> Prediction | Failure:
@@ -103,9 +110,9 @@ def _whole(model: Recogniser, recording: Recording, pieces: Pieces) -> Predictio
             if longest is None or piece.end - piece.start > longest[0]:
                 longest = (piece.end - piece.start, heard)
     if longest is None:
-        return Prediction(recording.path, SILENCE, {}, start, end)
+        return silence(recording, start, end)
     together = longest[1]._replace(probabilities=total / total.sum(), tokens=tokens)
-    return named(model, recording.path, together, start, end)
+    return named(model, recording, together, start, end)
 
 
 def heard_recordings(

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from novadist.data.audio import SEGMENT_SECONDS
 from novadist.errors import NovadistError
-from novadist.inference.prediction import SILENCE, Failure, Prediction, heard_recordings, named
+from novadist.inference.listing import Recording
+from novadist.inference.prediction import Failure, Prediction, heard_recordings, named, silence
 from novadist.inference.recogniser import Recogniser
-from novadist.inference.recordings import Recording
 
 # About one sentence, as in the corpora that models learn from.
 USUAL_WINDOW = 4.0
@@ -30,10 +30,10 @@ def timeline(
                 break
             if heard:
                 if piece.start - quiet_since >= SHORTEST_SILENCE:
-                    yield Prediction(recording.path, SILENCE, {}, quiet_since, piece.start)
-                yield named(model, recording.path, heard, piece.start, piece.end)
+                    yield silence(recording, quiet_since, piece.start)
+                yield named(model, recording, heard, piece.start, piece.end)
                 quiet_since, sounded = piece.end, True
             reached = piece.end
         else:
             if reached - quiet_since >= SHORTEST_SILENCE or not sounded:
-                yield Prediction(recording.path, SILENCE, {}, quiet_since, reached)
+                yield silence(recording, quiet_since, reached)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -11,18 +12,19 @@ from novadist.data.decoding.blocks import AudioError, Block, check_duration
 from novadist.data.decoding.headers import Kind, examine
 from novadist.data.decoding.sndfile import fits_one_block, open_sound, sndfile_blocks
 
+Source = Path | bytes | IO[bytes]
+"""An open file must be seekable, and is closed after decoding."""
 
-def decode(
-    source: Path | bytes, start: float = 0.0, end: float | None = None, channel: int | None = None
-) -> Iterator[Block]:
+
+def decode(source: Source, start: float = 0.0, end: float | None = None, channel: int | None = None) -> Iterator[Block]:
     """The audio from `start` to `end` seconds, of one `channel` (from 0) or of all.
 
-    The content decides the format, never the name.
+    Times are those that a player shows. The content decides the format, wherever it can tell.
     """
     try:
         with _open(source) as file:
             seconds = 0.0
-            for block in _blocks(file, start, end):
+            for block in _blocks(file, source if isinstance(source, Path) else None, start, end):
                 seconds += len(block.samples) / block.rate
                 check_duration(seconds)
                 yield block if channel is None else _one_channel(block, channel)
@@ -40,24 +42,43 @@ def _one_channel(block: Block, channel: int) -> Block:
     return Block(np.ascontiguousarray(block.samples[:, channel : channel + 1]), block.rate)
 
 
-def _open(source: Path | bytes) -> IO[bytes]:
-    if isinstance(source, bytes):
-        return io.BytesIO(source)
+def _open(source: Source) -> IO[bytes]:
+    if not isinstance(source, Path):
+        return io.BytesIO(source) if isinstance(source, bytes) else source
     if not source.is_file():  # opening a pipe would wait for ever
         raise AudioError("not a file" if source.exists() else "file not found")
     return source.open("rb", buffering=0)
 
 
-def _blocks(file: IO[bytes], start: float, end: float | None) -> Iterator[Block]:
+def _blocks(file: IO[bytes], path: Path | None, start: float, end: float | None) -> Iterator[Block]:
     kind = examine(file)
     # libsndfile would guess the length of an uncounted MP3 file, and stop there.
     sound = None if kind is Kind.UNCOUNTED_MP3 else open_sound(file)
     if sound is not None:
         with sound:
-            # In an MP3 file it also garbles the samples after a seek, and soundfile seeks between blocks.
-            if sound.format != "MP3" or (fits_one_block(sound) and not start):
+            short = fits_one_block(sound) and not start
+            if sound.format != "OGG":
+                # In MP3 it also garbles the samples after a seek, and soundfile seeks between blocks.
+                suits = short or not sound.subtype.startswith("MPEG")
+            else:
+                if short and end is None and kind is Kind.SINGLE_OGG:
+                    with suppress(AudioError):  # a gap shows as a file that ends early, before any block is given
+                        yield from sndfile_blocks(sound, start, end)
+                        return
+                suits = _is_plain_ogg(file, path, sound.frames / sound.samplerate)
+            if suits:
                 yield from sndfile_blocks(sound, start, end)
                 return
     from novadist.data.decoding.ffmpeg import ffmpeg_blocks  # only the less common formats wait for its import
 
-    yield from ffmpeg_blocks(file, start, end, counted_mp3=kind is Kind.COUNTED_MP3)
+    yield from ffmpeg_blocks(file, path, start, end, counted_mp3=kind is Kind.COUNTED_MP3)
+
+
+def _is_plain_ogg(file: IO[bytes], path: Path | None, seconds: float) -> bool:
+    """libsndfile closes gaps, and reads only the first of several streams. But its seeks are the more exact."""
+    from novadist.data.decoding.ffmpeg import scan
+
+    position = file.tell()
+    found = scan(file, path)
+    file.seek(position)  # libsndfile shares it
+    return found.tracks == 1 and found.steady and abs(found.seconds - seconds) < 0.15

@@ -6,6 +6,8 @@ import numpy as np
 
 from novadist.errors import NovadistError
 
+SAMPLE_RATE = 16_000
+"""The rate that models hear."""
 MAX_BYTES = 16 * 2**30
 MAX_SECONDS = 12 * 3600
 MAX_CHANNELS = 64

@@ -7,12 +7,16 @@ from typing import IO
 from novadist.data.decoding.blocks import MAX_BYTES, AudioError, truncated
 
 MAX_OGG_PAGE = 65_307
+# More than one block of audio takes.
+SHORT_OGG_BYTES = 2**21
 
 
 class Kind(Enum):
     COUNTED_MP3 = auto()
     """An MP3 file whose first frame says how long it is."""
     UNCOUNTED_MP3 = auto()
+    SINGLE_OGG = auto()
+    """A short Ogg file with one stream. Others may have several, in turn or side by side."""
     OTHER = auto()
 
 
@@ -30,6 +34,9 @@ def examine(file: IO[bytes]) -> Kind:
         raise AudioError("macOS metadata, not audio")
     if head.startswith(b"OggS"):
         _check_last_page(_read(file, max(0, size - MAX_OGG_PAGE), MAX_OGG_PAGE), serial=head[14:18])
+        # The flag 2 marks the first page of a stream.
+        single = size <= SHORT_OGG_BYTES and _read(file, 0, size).count(b"OggS\0\2") == 1
+        return Kind.SINGLE_OGG if single else Kind.OTHER
     if head.startswith(b"ID3"):
         tag_size = 10 + sum(byte << 7 * (3 - place) for place, byte in enumerate(head[6:10]))
         head, size = _read(file, tag_size, 64), size - tag_size

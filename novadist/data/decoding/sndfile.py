@@ -21,7 +21,7 @@ def open_sound(file: IO[bytes]) -> soundfile.SoundFile | None:
     file.seek(0)
     try:
         # Given a descriptor, libsndfile reads without calling back into Python. It closes one that it cannot read.
-        sound = soundfile.SoundFile(file if isinstance(file, io.BytesIO) else os.dup(file.fileno()))
+        sound = soundfile.SoundFile(os.dup(file.fileno()) if isinstance(file, io.FileIO) else file)
     except soundfile.SoundFileError:
         return None
     for sizes in WRONG_SIZE.findall(sound.extra_info):
@@ -40,13 +40,21 @@ def fits_one_block(sound: soundfile.SoundFile) -> bool:
     return bool(sound.frames <= block_frames(sound.samplerate, sound.channels))
 
 
+def _skip(sound: soundfile.SoundFile, frames: int, size: int) -> None:
+    if sound.seekable():
+        sound.seek(frames)
+        return
+    for done in range(0, frames, size):  # GSM, G.72x and the like can only be read from the beginning
+        sound.read(min(size, frames - done), dtype="int16")
+
+
 def sndfile_blocks(sound: soundfile.SoundFile, start: float, end: float | None) -> Iterator[Block]:
     rate, size = sound.samplerate, block_frames(sound.samplerate, sound.channels)
     first, last = round(start * rate), sound.frames if end is None else min(sound.frames, round(end * rate))
     check_duration((last - first) / rate)
     try:
         if 0 < first < last:
-            sound.seek(first)
+            _skip(sound, first, size)
         for position in range(first, last, size):
             wanted = min(size, last - position)
             samples = sound.read(wanted, dtype="float32", always_2d=True)

@@ -27,7 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "data that has all five, and otherwise all)",
     )
     add("--map", action="append", default=[], metavar="OLD=NEW", help="rename a label; may be given several times")
-    add("--heldout", metavar="SHARE", help="the share of clips to hold out, as whole speakers (default: 0.2)")
+    add(
+        "--heldout",
+        metavar="SHARE",
+        help="the share of clips to hold out, as whole speakers (default: the source's own validation and test clips, "
+        "or else 0.2)",
+    )
     add("--seed", metavar="N", help="decides who is held out (default: 0)")
     add("--segment-seconds", metavar="S", help="cut longer recordings at pauses (default: 20)")
     add(

@@ -5,16 +5,17 @@ import json
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from novadist.corpora.files import is_audio
-from novadist.corpora.manifest import COLUMNS, describe, read_manifest, unused_columns
-from novadist.corpora.records import Listing, Record
-from novadist.corpora.tables import make_row
+from novadist.corpora.manifest import COLUMNS, RowReader, read_manifest
+from novadist.corpora.records import Listing, Record, check_count
+from novadist.corpora.tables import Row, make_row
 from novadist.errors import NovadistError
 
 MAX_FIELD_BYTES, MAX_MEMBER_BYTES = 2**20, 2**30
-FIELD_SUFFIXES = {name for column in ("label", "speaker", "language") for name in (column, *COLUMNS[column])}
+FIELDS = ("label", "speaker", "language", "channel", "split")
+FIELD_SUFFIXES = {name for column in FIELDS for name in (column, *COLUMNS[column])}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,41 +33,53 @@ class Member:
             return tar.read(self.size)
 
 
+class Entry(NamedTuple):
+    name: str
+    offset: int
+    size: int
+
+
 def read_parquet(file: Path, name: str) -> Listing:
     """`name` is how the user knows the file."""
     # Imported here so that other sources do not wait for pyarrow.
     from novadist.corpora.parquet import Cell, audio_column, parquet_rows
 
     column = audio_column(file)
+    rows = (make_row(cells, place, COLUMNS) for place, cells in parquet_rows(file, COLUMNS))
     if column is None:
-        if not any(make_row(cells, place, COLUMNS).get("path") for place, cells in parquet_rows(file)):
+        if not any(row.get("path") for row in rows):
             raise NovadistError(f"{file} has neither a column of paths nor one of encoded audio files.")
         return read_manifest(file)
-    rows = [make_row(cells, place, COLUMNS) for place, cells in parquet_rows(file)]
-    records = []
+    reader, on_disk = RowReader("parquet"), str(file)
     for number, row in enumerate(rows):
         path = f"{name}/{number}/{row.get('path', '')}".rstrip("/")
-        records.append(describe(Record(path, str(file), extract=Cell(column, number)), row))
-    return Listing("parquet", records, unused_columns(key for row in rows for key in row))
+        reader.add(Record(path, on_disk, extract=Cell(column, number)), row)
+    return reader.listing()
 
 
 def read_shard(file: Path, name: str) -> Listing:
     """A sample's fields come from KEY.json, and from text members such as KEY.cls and KEY.speaker."""
+    reader, samples = RowReader("webdataset"), dict[str, list[Entry]]()
     try:
         with tarfile.open(file, "r:", encoding="utf-8", errors="backslashreplace") as tar, file.open("rb") as raw:
-            members = [member for member in tar if member.isfile() and not Path(member.name).name.startswith(".")]
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
+                if member.isfile() and not Path(member.name).name.startswith("."):
+                    entry = Entry(member.name, member.offset_data, member.size)
+                    samples.setdefault(_sample_key(member.name), []).append(entry)
+                    check_count(len(samples), file)
             # tarfile takes a cut between two members, or a damaged header, for the end.
             raw.seek(tar.offset)
             if raw.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError("it is cut short or damaged")
-            samples: dict[str, list[tarfile.TarInfo]] = {}
-            for member in members:
-                samples.setdefault(_sample_key(member.name), []).append(member)
-            records = [record for sample in samples.values() for record in _read_sample(raw, sample, file, name)]
+            for key in list(samples):
+                _read_sample(raw, samples.pop(key), file, name, reader)
     except tarfile.TarError as error:
         advice = "Unpack it, or copy it again: shards must be whole, uncompressed tar files."
         raise NovadistError(f"{file} cannot be read as a shard ({error}). {advice}") from error
-    return Listing("webdataset", records)
+    listing = reader.listing()
+    listing.notes.clear()  # samples carry many fields, and nobody typed them
+    return listing
 
 
 def _sample_key(name: str) -> str:
@@ -77,24 +90,22 @@ def _sample_key(name: str) -> str:
     return "/".join([folder, first, *middle])
 
 
-def _read_sample(raw: IO[bytes], members: list[tarfile.TarInfo], file: Path, name: str) -> list[Record]:
+def _read_sample(raw: IO[bytes], members: list[Entry], file: Path, name: str, reader: RowReader) -> None:
     cells: dict[str, Any] = {}
     problem = None
     for member in members:
         field = member.name.lower().removesuffix(".txt").rpartition(".")[2]
         if field == "json" or field in FIELD_SUFFIXES:
-            raw.seek(member.offset_data)
+            raw.seek(member.offset)
             try:
                 text = raw.read(min(member.size, MAX_FIELD_BYTES)).decode("utf-8-sig")
                 cells.update(json.loads(text).items() if field == "json" else {field: text})
             except (ValueError, AttributeError, RecursionError):
                 problem = f"its fields cannot be read ({member.name})"
-    row = make_row(cells, name, COLUMNS)
+    row = make_row(cells, f"{name}/{members[0].name}", COLUMNS)
     sounds = [member for member in members if is_audio(Path(member.name))]
     if not sounds:
-        return [Record(f"{name}/{members[0].name}", str(file), problem="the sample has no audio file")]
-    records = (
-        Record(f"{name}/{member.name}", str(file), extract=Member(member.offset_data, member.size), problem=problem)
-        for member in sounds
-    )
-    return [describe(record, row) for record in records]
+        reader.add(Record(row.place, str(file), problem="the sample has no audio file"), Row({}, row.place))
+    for member in sounds:
+        extract = Member(member.offset, member.size)
+        reader.add(Record(f"{name}/{member.name}", str(file), extract=extract, problem=problem), row)

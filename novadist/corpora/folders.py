@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
+from novadist.corpora.division import split_folders
 from novadist.corpora.files import shown_path
 from novadist.corpora.labels import is_known_emotion
 from novadist.corpora.records import Listing, Record
 
 SPEAKER_FOLDER = re.compile(r"(?:speaker|spk|actor|subject|participant)[-_ ]?\d+", re.IGNORECASE)
-SPLIT_FOLDERS = frozenset({"train", "training", "test", "testing", "dev", "val", "valid", "validation", "eval"})
 
 
 def read_folders(folder: Path, files: list[Path], labelled: bool) -> Listing:
@@ -17,7 +17,8 @@ def read_folders(folder: Path, files: list[Path], labelled: bool) -> Listing:
     paths = [shown_path(file, folder) for file in files]
     parents = [path.split("/")[:-1] for path in paths]
     speakers = [next(filter(SPEAKER_FOLDER.fullmatch, names), None) for names in parents]
-    candidates = [[name for name in names if _may_be_class(name)] for names in parents]
+    splits = split_folders({name for names in parents for name in names})
+    candidates = [[n for n in names if n not in splits and not SPEAKER_FOLDER.fullmatch(n)] for names in parents]
     depth = _class_depth(candidates) if labelled else None
     labels = [None if depth is None else _class_name(names, depth) for names in candidates]
 
@@ -25,10 +26,6 @@ def read_folders(folder: Path, files: list[Path], labelled: bool) -> Listing:
     if depth is None:
         return Listing("unlabelled", records, ["Read as unlabelled audio."])
     return Listing("folders", records, ["Read as one folder for each class. If they are not, add --corpus unlabelled."])
-
-
-def _may_be_class(name: str) -> bool:
-    return name.lower() not in SPLIT_FOLDERS and not SPEAKER_FOLDER.fullmatch(name)
 
 
 def _class_depth(parents: list[list[str]]) -> int | None:

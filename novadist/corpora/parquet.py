@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from novadist.corpora.records import check_count
+from novadist.corpora.tables import Aliases, column_names
 from novadist.errors import NovadistError
 
 
@@ -41,28 +43,73 @@ def _filled_columns(file: pq.ParquetFile) -> set[str]:
     return {chunk.path_in_schema for chunk in chunks if not chunk.statistics or chunk.statistics.num_values}
 
 
-def parquet_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def parquet_rows(path: Path, aliases: Aliases) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each row without its binary columns, with class numbers replaced by their names."""
     with _opened(path) as file:
-        binary = _binary_columns(file)
-        columns = [leaf.path for leaf in file.schema if leaf.path not in binary and leaf.max_repetition_level == 0]
-        class_names = _class_names(file)
-        rows = (row for batch in file.iter_batches(columns=columns) for row in batch.to_pylist())
+        check_count(file.metadata.num_rows, path)
+        tops, binary = file.schema_arrow.names, _binary_columns(file)
+        # Other lists, such as samples or embeddings, may be huge.
+        lists = [
+            top
+            for top, name in zip(tops, column_names(tops, aliases), strict=True)
+            if name in aliases.keys() - {"path"}
+        ]
+        flat = [leaf.path for leaf in file.schema if leaf.path not in binary and leaf.max_repetition_level == 0]
+        columns = lists + [leaf for leaf in flat if leaf.partition(".")[0] not in lists]
+        unread = dict.fromkeys(set(tops) - {leaf.partition(".")[0] for leaf in (*columns, *binary)} - set(columns))
+        features = {column: feature for column, feature in _features(file).items() if column in lists}
+        naming = {column: _naming(file, column, feature) for column, feature in features.items()}
+        rows = (row for batch in file.iter_batches(4096, columns=columns) for row in batch.to_pylist())
         for number, row in enumerate(rows, start=1):
-            for column, names in class_names.items():
-                row[column] = names.get(row.get(column))
-            yield f"{path}, row {number}", row
+            row.update({column: named(row[column]) for column, named in naming.items()})
+            yield f"{path}, row {number}", row | unread
 
 
-def _class_names(file: pq.ParquetFile) -> dict[str, dict[Any, str]]:
-    """The names of Hugging Face's ClassLabel columns, by number. It writes -1 for no label."""
+def _features(file: pq.ParquetFile) -> dict[str, Any]:
+    """Hugging Face's description of each column."""
     described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features", {})
-    return {
-        column: dict(enumerate(feature["names"]))
-        for column, feature in features.items()
-        if isinstance(feature, dict) and "names" in feature
-    }
+    return dict(described.get("info", {}).get("features", {}))
+
+
+def _item_feature(feature: Any) -> Any:
+    """What a list holds, in each way that Hugging Face has written it."""
+    if isinstance(feature, list):
+        return feature[0] if feature else None
+    return feature.get("feature", feature) if isinstance(feature, dict) else None
+
+
+def _named(value: Any, feature: Any) -> Any:
+    """The value with the numbers of a ClassLabel, at any depth, replaced by their names. -1 is no label."""
+    feature = _item_feature(feature)
+    if not isinstance(feature, dict):
+        return value
+    if isinstance(value, list):
+        return [_named(item, feature) for item in value]
+    if isinstance(value, dict):
+        return {key: _named(item, feature.get(key)) for key, item in value.items()}
+    if isinstance(value, int) and isinstance(names := feature.get("names"), list):
+        if value >= len(names):
+            raise NovadistError(f"A label is class number {value}, and its Parquet file names only {len(names)}.")
+        return names[value] if value >= 0 else None
+    return value
+
+
+def _naming(file: pq.ParquetFile, column: str, feature: Any) -> Callable[[Any], Any]:
+    """What puts names to a column's cells. Its lists may hold class numbers, or a 0 or 1 for each class."""
+    item = _item_feature(feature)
+    names = item.get("names") if isinstance(item, dict) and item is not feature else None
+    by_number = functools.partial(_named, feature=feature)
+    if not isinstance(names, list) or len(names) < 2:
+        return by_number
+    one_hot = True
+    for batch in file.iter_batches(4096, columns=[column]):
+        for cell in filter(None, batch[0].to_pylist()):
+            if len(cell) != len(names) or not all(isinstance(n, int | float) and 0 <= n <= 1 for n in cell):
+                return by_number
+            one_hot &= sum(cell) < 1.02
+    if not one_hot:  # several classes at once, or as many votes as classes: left as numbers, which are refused
+        return lambda cell: cell
+    return lambda cell: cell and dict(zip(names, cell, strict=True))
 
 
 @dataclass(frozen=True, slots=True)

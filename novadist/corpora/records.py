@@ -5,6 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from novadist.errors import NovadistError
+
+# Each record takes some hundred bytes for as long as a command runs.
+MAX_RECORDS = 2_000_000
+
+
+class NoColumnError(NovadistError):
+    """The file lacks a column that is needed, so it may be some other kind of table."""
+
+
+def check_count(count: int, source: object) -> None:
+    if count > MAX_RECORDS:
+        raise NovadistError(f"{source} is over the limit of {MAX_RECORDS:,} rows or recordings. Divide it into parts.")
+
 
 class Record(NamedTuple):
     """One recording, or a span of one, and what is known about it."""
@@ -25,7 +39,7 @@ class Record(NamedTuple):
     channel: int | None = None
     """The one channel to read, counted from 0. None mixes them all."""
     split: str | None = None
-    """`train`, `validation` or `test`, where the source has a division of its own."""
+    """Its part in the source's own division. Like the label and the speaker, it is as the source writes it."""
 
 
 @dataclass
@@ -37,6 +51,14 @@ class Listing:
     records: list[Record]
     notes: list[str] = field(default_factory=list)
     """What the user should know about how the source was read."""
+    warnings: list[str] = field(default_factory=list)
+    """Choices of which audio is meant, which every command that reads the audio must show."""
+    has_channel_numbers: bool = False
+    """Whether channels were given as numbers, which may count from 1."""
+
+    def add(self, record: Record) -> None:
+        self.records.append(record)
+        check_count(len(self.records), "The source")
 
 
 def tally(counts: Counter[str], most: int = 12) -> str:

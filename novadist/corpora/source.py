@@ -5,12 +5,15 @@ from collections import Counter
 from pathlib import Path
 
 from novadist.corpora.archives import read_parquet, read_shard
+from novadist.corpora.channels import settle_numbering
 from novadist.corpora.corpus import Corpus
+from novadist.corpora.division import is_division, split_in
 from novadist.corpora.files import find_files, is_audio, shown_path
 from novadist.corpora.folders import read_folders
 from novadist.corpora.known import CORPORA
 from novadist.corpora.manifest import read_manifest
-from novadist.corpora.records import Listing, Record, counted, tally
+from novadist.corpora.parts import VALIDATED, mark_common_voice_splits, split_manifests
+from novadist.corpora.records import Listing, Record, check_count, counted, tally
 from novadist.errors import NovadistError
 
 OWN_FOLDERS = ("folders", "unlabelled")
@@ -30,6 +33,8 @@ def list_source(source: Path, corpus: str | None = None, part: str | None = None
         raise NovadistError(f"--part selects a part of a known corpus, and {source} was not read as one.")
     if not listing.records:
         raise NovadistError(" ".join([f"{source} gives no recordings.", *listing.notes]))
+    if listing.has_channel_numbers:
+        settle_numbering(listing, source)
     return listing
 
 
@@ -46,19 +51,25 @@ def _list_file(file: Path, folder: Path) -> Listing:
         return Listing("unlabelled", [Record(name, str(file))])
     if suffix in PACKED_SUFFIXES:
         raise NovadistError(f"{file} is compressed. Unpack it, and pass what comes out.")
-    if file.name.lower() in METADATA_FILES:
-        return read_manifest(file, prefix=name.removesuffix(file.name))
     if suffix == ".tar":
         return read_shard(file, name)
-    return read_parquet(file, name) if suffix == ".parquet" else read_manifest(file)
+    if suffix == ".parquet" and file.name.lower() not in METADATA_FILES:
+        return read_parquet(file, name)
+    prefix = name.removesuffix(file.name)
+    listing = read_manifest(file, prefix)
+    if file.name == VALIDATED:
+        mark_common_voice_splits(listing, file, prefix)
+    return listing
 
 
 def _list_folder(folder: Path, kind: str | None, part: str | None) -> Listing:
     files = list(find_files(folder))
     used = audio = [file for file in files if is_audio(file)]
-    if kind is None and (tables := _describing_files(files, has_audio=bool(audio))):
-        listing = _joined([_list_file(file, folder) for file in tables])
+    if kind is None and (tables := _describing_files(folder, files, has_audio=bool(audio))):
+        listing = _joined(tables, folder)
         used = tables + [Path(record.file) for record in listing.records if not record.extract]
+        if listing.kind == "manifest" and tables[0].name.lower() not in METADATA_FILES:
+            listing.notes.insert(0, f"Read through {', '.join(shown_path(file, folder) for file in tables[:12])}.")
         if audio and not any(record.label for record in listing.records):
             listing.notes.append("The metadata has no labels. To take them from folder names, add --corpus folders.")
     elif not audio:
@@ -77,18 +88,27 @@ def _list_folder(folder: Path, kind: str | None, part: str | None) -> Listing:
     return listing
 
 
-def _describing_files(files: list[Path], has_audio: bool) -> list[Path]:
-    """The files that list the recordings: Hugging Face's metadata beside audio, or else shards, or else Parquet."""
+def _describing_files(folder: Path, files: list[Path], has_audio: bool) -> list[Path]:
+    """The files that list the recordings: Hugging Face's metadata, shards or Parquet, or a manifest for each split."""
     if has_audio:
-        return [file for file in files if file.name.lower() in METADATA_FILES]
+        return [file for file in files if file.name.lower() in METADATA_FILES] or split_manifests(folder, files)
     shards, tables = ([file for file in files if file.suffix.lower() == suffix] for suffix in (".tar", ".parquet"))
-    return shards or tables
+    return shards or tables or split_manifests(folder, files)
 
 
-def _joined(listings: list[Listing]) -> Listing:
-    records = [record for listing in listings for record in listing.records]
-    notes = dict.fromkeys(note for listing in listings for note in listing.notes)
-    return Listing(listings[0].kind, records, list(notes))
+def _joined(files: list[Path], folder: Path) -> Listing:
+    """The records of all the files. Where the files are named by split, each record has its file's."""
+    named = [None if file.name.lower() in METADATA_FILES else split_in(file.stem) for file in files]
+    joined = Listing("", [])
+    for file, split in zip(files, named if is_division(named) else [None] * len(files), strict=True):
+        one = _list_file(file, folder)
+        check_count(len(joined.records) + len(one.records), folder)
+        joined.kind = joined.kind or one.kind
+        joined.records += (record._replace(split=split) if split else record for record in one.records)
+        joined.notes = list(dict.fromkeys(joined.notes + one.notes))
+        joined.warnings = list(dict.fromkeys(joined.warnings + one.warnings))
+        joined.has_channel_numbers |= one.has_channel_numbers
+    return joined
 
 
 def _by_suffix(files: list[Path]) -> str:

@@ -1,22 +1,27 @@
 """Rows of text from CSV, TSV, JSON Lines and Parquet files, as people and spreadsheets save them."""
 
 import csv
-import io
+import functools
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from novadist.corpora.json_rows import JsonRows
+from novadist.corpora.records import MAX_RECORDS, NoColumnError, check_count
 from novadist.errors import NovadistError
 
-MAX_TABLE_BYTES = 2**30
+MAX_TABLE_BYTES, MAX_LINE_LENGTH = 2**30, 2**24
 DELIMITERS = ",;\t|"
 LINES_BEFORE_HEADER, MAX_HEADER_LENGTH = 30, 100_000
 # A cell of tab-separated text that starts with a quote, and is not quoted as a whole.
 LOOSE_QUOTE = re.compile(r'(?<![^\t])(?! *"(?:[^"\t]|"")*"(?:\t|$)) *"[^\t\n]*')
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+SPAN_KEYS = {"start": "start", "stop": "end"}
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
 Aliases = Mapping[str, tuple[str, ...]]
@@ -32,7 +37,7 @@ class Row(dict[str, str]):
 
 
 def read_table(path: Path, required: set[str], aliases: Aliases | None = None) -> Iterator[Row]:
-    """The rows that are not empty, with their cells stripped. Each has all the `required` columns."""
+    """The rows that are not empty, one at a time, with their cells stripped. Each has all the `required` columns."""
     aliases = aliases or {}
     suffix = path.suffix.lower()
     if not path.is_file():
@@ -43,40 +48,57 @@ def read_table(path: Path, required: set[str], aliases: Aliases | None = None) -
         # Imported here so that reading a CSV does not wait for pyarrow.
         from novadist.corpora.parquet import parquet_rows
 
-        rows = parquet_rows(path)
+        rows = parquet_rows(path, aliases)
     elif suffix in JSON_SUFFIXES:
-        rows = _json_rows(path)
+        rows = _json_rows(path, required, aliases)
     else:
         rows = _delimited_rows(path, required, aliases)
 
+    count = 0
     for place, cells in rows:
         row = make_row(cells, place, aliases)
         if any(row.values()):
             if missing := required - row.keys():
-                raise NovadistError(f"{place} has no {_listed(missing)}. It has: {', '.join(row)}.")
+                raise NoColumnError(f"{place} has no {_listed(missing)}. It has: {', '.join(list(row)[:20])}.")
+            check_count(count := count + 1, path)
             yield row
 
 
 def make_row(cells: Mapping[str, Any], place: str, aliases: Aliases) -> Row:
-    names = _column_names(list(cells), aliases)
-    return Row({name: _cell_text(value) for name, value in zip(names, cells.values(), strict=True) if name}, place)
+    row = Row({}, place)
+    for name, value in zip(column_names(cells, aliases), cells.values(), strict=True):
+        if name == "path" and isinstance(value, dict):
+            # Hugging Face's audio column, or SpeechBrain's, whose span is in samples.
+            row.update({f"{new}_sample": _cell_text(value[old]) for old, new in SPAN_KEYS.items() if old in value})
+            value = value.get("path", value.get("file"))
+        if name:
+            row[name] = _cell_text(value)
+    return row
 
 
-def _column_names(header: list[str], aliases: Aliases) -> list[str]:
+def column_names(header: Iterable[str], aliases: Aliases) -> tuple[str, ...]:
+    return _column_names(tuple(header), tuple(aliases.items()))
+
+
+@functools.lru_cache(maxsize=256)
+def _column_names(header: tuple[str, ...], aliases: tuple[tuple[str, tuple[str, ...]], ...]) -> tuple[str, ...]:
     names = [re.sub(r"[\W_]+", "_", name.lower()).strip("_") for name in header]
-    for name, others in aliases.items():
+    for name, others in aliases:
         found = next((other for other in (name, *others) if other in names), name)
         names = [name if each == found else each for each in names]
-    return names
+    return tuple(names)
 
 
 def _cell_text(value: Any) -> str:
-    if isinstance(value, dict):  # Hugging Face's audio column
-        value = value.get("path")
+    """A list of several values, or a dict, becomes JSON, as it would be in a CSV file."""
+    if isinstance(value, str) and value.isascii():
+        return value.strip()
     if isinstance(value, list) and len(value) <= 1:
         value = value[0] if value else None
     if value is None or value != value:
         return ""
+    if isinstance(value, dict | list | tuple):
+        value = json.dumps(value, ensure_ascii=False, default=str)
     # pandas turns whole numbers into floats when a column has a gap.
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
     return text.encode(errors="backslashreplace").decode()  # JSON can hold half a character, and Parquet cannot
@@ -86,44 +108,63 @@ def _listed(columns: set[str]) -> str:
     return " and ".join(f"{name!r} column" for name in sorted(columns))
 
 
-def _read_text(path: Path) -> str:
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[str]]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise NovadistError(f"{path} is over the limit of {MAX_TABLE_BYTES // 2**30} GiB for a table. Split it.")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError as error:
         raise NovadistError(f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, "CSV UTF-8").') from error
 
 
-def _json_rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Objects one after another, on one line or several, or in one array."""
-    text, decoder, gap = _read_text(path), json.JSONDecoder(), re.compile(r"\S")
-    line, counted_to, position = 1, 0, 0
-    while found := gap.search(text, position):
-        line, counted_to = line + text.count("\n", counted_to, found.start()), found.start()
-        try:
-            value, position = decoder.raw_decode(text, found.start())
-        except (ValueError, RecursionError) as error:
-            raise NovadistError(f"{path}, line {line}, is not valid JSON: {error}.") from error
-        for number, item in enumerate(value if isinstance(value, list) else [value], start=1):
-            place = f"{path}, item {number}" if isinstance(value, list) else f"{path}, line {line}"
-            if not isinstance(item, dict):
-                raise NovadistError(f'{place} is not a JSON object such as {{"path": "a.wav"}}.')
-            yield place, item
+def _json_rows(path: Path, required: set[str], aliases: Aliases) -> Iterator[tuple[str, dict[str, Any]]]:
+    known = required | aliases.keys()
+    with _opened(path) as file:
+        for number, (place, cells) in enumerate(JsonRows(path, file, lambda k: column_names([k], aliases)[0] in known)):
+            if number == 0 and cells and path.stat().st_size > MAX_RECORDS:
+                # Every row repeats a required key, and counting it is far quicker than parsing them.
+                names = dict(zip(column_names(cells, aliases), cells, strict=True))
+                check_count(_occurrences(path, f'"{names.get(min(required, default=""))}":'.encode()), path)
+            yield place, cells
+
+
+def _occurrences(path: Path, text: bytes) -> int:
+    count, tail = 0, b""
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            count += (tail + block).count(text)
+            tail = block[1 - len(text) :]
+    return count
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with _opened(path) as file:
+        for line in iter(functools.partial(file.readline, MAX_LINE_LENGTH), ""):
+            if len(line) == MAX_LINE_LENGTH:
+                raise NovadistError(f"{path} has a line over the limit of {MAX_LINE_LENGTH:,} characters.")
+            yield line
 
 
 def _delimited_rows(path: Path, required: set[str], aliases: Aliases) -> Iterator[tuple[str, dict[str, Any]]]:
-    lines = io.StringIO(_read_text(path)).readlines()
-    above, delimiter, header = _find_header(path, lines, required, aliases)
+    top = [line[:MAX_HEADER_LENGTH] for line in itertools.islice(_lines(path), LINES_BEFORE_HEADER)]
+    above, delimiter, header = _find_header(path, top, required, aliases)
     if repeated := {name for name in (*required, *aliases) if header.count(name) > 1}:
         raise NovadistError(f"{path} has more than one {_listed(repeated)}. Keep one.")
 
-    header_line, body = lines[above].strip(), lines[above + 1 :]
-    if delimiter == "\t" and all(line.count("\t") == len(header) - 1 for line in body if line.strip()):
-        # Programs write tab-separated text without quoting it, so a quote there may be only a quote.
-        body = [LOOSE_QUOTE.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', line) for line in body]
+    def body() -> Iterator[str]:
+        return itertools.islice(_lines(path), above + 1, None)
+
+    tabs = Counter(line.count("\t") for line in itertools.islice(filter(str.strip, body()), MAX_RECORDS + 1))
+    check_count(tabs.total(), path)
+    lines = body()
+    if delimiter == "\t" and (tabs.keys() == {len(header) - 1} or "up_votes" in header):
+        # Programs, and Common Voice always, write tab-separated text unquoted, so a quote may be only a quote.
+        lines = (LOOSE_QUOTE.sub(_quoted, line) if '"' in line else line for line in lines)
     # Strict, because a quote that is never closed would otherwise swallow the rows below it.
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    header_cells = next(csv.reader([top[above]], delimiter=delimiter, skipinitialspace=True))
     place = f"{path}, line {above + 2}"
     try:
         for cells in reader:
@@ -132,25 +173,32 @@ def _delimited_rows(path: Path, required: set[str], aliases: Aliases) -> Iterato
                     f"{place} has {len(cells)} cells, and the header has {len(header)}. "
                     f"Put quotes around a cell that holds {delimiter!r}."
                 )
-            if body[reader.line_num - 1].strip().lstrip("\ufeff") != header_line:  # joined files repeat it
+            # Joined files repeat the header.
+            if cells[1:] != header_cells[1:] or [cell.strip('\ufeff"') for cell in cells[:1]] != header_cells[:1]:
                 yield place, dict(itertools.zip_longest(header, cells[: len(header)]))
             place = f"{path}, line {above + 2 + reader.line_num}"
     except csv.Error as error:
         raise NovadistError(f'{place} cannot be read ({error}). Check its quotes: a " in a cell is "".') from error
 
 
-def _find_header(path: Path, lines: list[str], required: set[str], aliases: Aliases) -> tuple[int, str, list[str]]:
+def _quoted(cell: re.Match[str]) -> str:
+    return '"' + cell[0].replace('"', '""') + '"'
+
+
+def _find_header(
+    path: Path, lines: list[str], required: set[str], aliases: Aliases
+) -> tuple[int, str, tuple[str, ...]]:
     """The line that names the most columns that we know: how many lines are above it, its delimiter, its names."""
     readings = [
-        (above, delimiter, _column_names(cells, aliases))
-        for above, line in enumerate(lines[:LINES_BEFORE_HEADER])
+        (above, delimiter, column_names(cells, aliases))
+        for above, line in enumerate(lines)
         for delimiter in DELIMITERS
-        for cells in csv.reader([line[:MAX_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True)
+        for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
     ]
     if fitting := [found for found in readings if any(found[2]) and required <= set(found[2])]:
         known = required | aliases.keys()
         return max(fitting, key=lambda found: (len(known.intersection(found[2])), -found[0], len(found[2])))
     first = next((line.strip() for line in lines if line.strip()), None)
     if first is None:
-        raise NovadistError(f"{path} is empty.")
-    raise NovadistError(f"{path} has no header row with a {_listed(required)}. It starts with {first[:80]!r}.")
+        raise NoColumnError(f"{path} is empty.")
+    raise NoColumnError(f"{path} has no header row with a {_listed(required)}. It starts with {first[:80]!r}.")

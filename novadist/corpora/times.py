@@ -31,3 +31,26 @@ def parse_seconds(text: str, marks: set[str], place: str) -> float:
         raise NovadistError(f"{place}: {text!r} is not a time. Write seconds (75.5) or minutes and seconds (1:15.5).")
     hours, minutes, seconds = (float(part or 0) for part in match.groups())
     return 3600 * hours + 60 * minutes + seconds
+
+
+class Times:
+    """Reads a table's times row by row. Whether `1,234` was clear shows only at the end, in `check`."""
+
+    def __init__(self) -> None:
+        self._marks: set[str] = set()
+        self._doubtful: dict[str, tuple[str, str]] = {}
+
+    def notice(self, text: str) -> None:
+        """Learn the decimal mark from a cell."""
+        self._marks |= decimal_marks([text])
+
+    def seconds(self, text: str, place: str) -> float:
+        if not MAYBE_THOUSANDS.fullmatch(number := re.sub(r"[\s']", "", text)):
+            self.notice(text)
+            return parse_seconds(text, self._marks, place)
+        self._doubtful.setdefault(number[-4], (text, place))
+        return parse_seconds(text, {number[-4]}, place)
+
+    def check(self) -> None:
+        for text, place in self._doubtful.values():
+            parse_seconds(text, self._marks, place)

@@ -44,7 +44,7 @@ class Receipt(TypedDict):
     stamp: str
     bytes: int
     clips: list[dict[str, Any]]
-    """Rows of the index without their split, and with the number of their record."""
+    """Rows of the index with no split but the source's, and with the number of their record."""
     skipped: list[tuple[int, str]]
     """Record and reason."""
 
@@ -154,10 +154,11 @@ def _store(number: int, record: Record, longest: float, shard: ShardWriter, work
     """Add all of a record's clips to the shard, or none."""
     source = record.extract(record.file) if record.extract else Path(record.file)
     known = {"label": record.label, "speaker": record.speaker, "language": record.language}
+    known |= {"split": record.split} if record.split else {}
     # Damage may show only at the end of a long recording, so its clips wait here, on disk if they are many.
     with tempfile.SpooledTemporaryFile(2**25, dir=str(work)) as waiting:
         found = []
-        for start, end, audio in read_segments(source, record.start, record.end, longest):
+        for start, end, audio in read_segments(source, record.start, record.end, longest, channel=record.channel):
             fields = {"path": record.path, "start": start, "end": end, "samples": len(audio), **known}
             found.append((fields, waiting.write(encode_wav(audio))))
         waiting.seek(0)
@@ -165,5 +166,7 @@ def _store(number: int, record: Record, longest: float, shard: ShardWriter, work
         for segment, (fields, size) in enumerate(found):
             key, wav = f"{number:08}-{segment:05}", waiting.read(size)
             offset = shard.add(key, wav, fields)
-            clips.append({"key": key, **fields, "checksum": checksum(wav), "offset": offset, "size": size})
+            # The channel stays out of the shard, where a reader would look for it in the stored mono clip.
+            stored = {"checksum": checksum(wav), "offset": offset, "size": size}
+            clips.append({"key": key, **fields, "channel": record.channel, **stored})
     return clips

@@ -16,7 +16,7 @@ from novadist.files import read_description
 from novadist.storage.places import Place, absolute, as_place, file_sizes
 from novadist.storage.s3 import S3Path
 
-VERSION = 1
+VERSION = 2
 REQUESTS_AT_ONCE = 16
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from novadist.corpora.speakers import no_speaker
 from novadist.errors import NovadistError
 from novadist.files import atomic
 from novadist.storage.places import Place, on_disk
@@ -27,6 +29,7 @@ SCHEMA = pa.schema(
         ("shard", pa.string()),
         ("offset", pa.int64()),
         ("size", pa.int64()),
+        ("channel", pa.int64()),
     ]
 )
 
@@ -49,8 +52,19 @@ def read_index(folder: Place, clips: int) -> pa.Table:
     try:
         with on_disk(path) as copy, pq.ParquetFile(copy, page_checksum_verification=True) as file:
             index = file.read()
+        if "channel" not in index.column_names:  # it is optional
+            index = index.append_column("channel", pa.nulls(len(index), pa.int64()))
         if len(index) != clips or not set(SCHEMA.names) <= set(index.column_names):
             raise ValueError("it does not match dataset.json")
     except (pa.ArrowException, OSError, ValueError) as error:
         raise NovadistError(f"{path} is missing or damaged ({error}). Copy or prepare the dataset again.") from error
-    return index
+    return _without_placeholders(index)
+
+
+def _without_placeholders(index: pa.Table) -> pa.Table:
+    """An index of version 1 may hold a speaker such as `NA`, who is nobody."""
+    speakers = index["speaker"]
+    if not (nobody := no_speaker(set(speakers.drop_null().unique().to_pylist()))):
+        return index
+    known = pc.if_else(pc.is_in(speakers, pa.array(sorted(nobody))), None, speakers)
+    return index.set_column(index.column_names.index("speaker"), "speaker", known)

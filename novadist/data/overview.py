@@ -32,8 +32,25 @@ def overview(dataset: Dataset) -> list[str]:
     if absent := [name for name in dataset.classes if not train[name] + held[name]]:
         lines.append(f"Warning: no clip is labelled {', '.join(absent)}.")
     if unseen := Counter({name: held[name] for name in dataset.classes if held[name] and not train[name]}):
-        lines.append(f"Warning: these classes are wholly held out: {tally(unseen)}. For a source, try another --seed.")
+        advice = "A model cannot learn them from it." if dataset.own_split else "For a source, try another --seed."
+        lines.append(f"Warning: these classes are wholly held out: {tally(unseen)}. {advice}")
+    if dataset.own_split:
+        lines += _own_division(dataset.index.filter(pc.invert(is_heldout)), heldout)
     return [printable(line) for line in lines]
+
+
+def _own_division(train: pa.Table, heldout: pa.Table) -> list[str]:
+    """What a source's own division has on both sides, which a draw of ours never has."""
+    lines = ["Held out: the source's own validation and test clips"]
+    for column, what in (("speaker", "a speaker"), ("path", "a recording"), ("checksum", "their very audio")):
+        shared = heldout.filter(pc.is_in(heldout[column], train[column].drop_null().unique()))
+        if len(shared):
+            example = shared["speaker" if column == "speaker" else "path"][0].as_py()
+            lines.append(
+                f"Warning: {len(shared):,} of the {counted(len(heldout), 'held-out clip')} share {what} with the "
+                f"training clips (such as {example}), so their score will be too high for new voices."
+            )
+    return lines
 
 
 def _counts(index: pa.Table, column: str) -> Counter[str]:

@@ -16,6 +16,7 @@ from novadist.data.audio import SAMPLE_RATE, SEGMENT_SECONDS
 from novadist.data.conversion import Task, plan_tasks, read_receipt, running
 from novadist.data.dataset import VERSION, Dataset
 from novadist.data.index import SCHEMA, fingerprint, write_index
+from novadist.data.own_split import keep_own_split
 from novadist.data.selection import select
 from novadist.data.splits import choose_heldout
 from novadist.data.spreadsheet import write_csv
@@ -28,6 +29,7 @@ from novadist.storage.places import Place, as_place
 from novadist.storage.s3 import S3Path
 
 SKIPPED_FILE = "skipped.csv"
+HELDOUT_SHARE = 0.2
 
 
 class PrepareOptions(Options):
@@ -39,8 +41,8 @@ class PrepareOptions(Options):
     """By default the paper's five for a known corpus or for data that has all five, and otherwise all."""
     map: dict[str, str] = Field(default_factory=dict)
     """New labels for old ones."""
-    heldout: float = Field(default=0.2, ge=0, lt=1)
-    """The share of clips to hold out, as whole speakers."""
+    heldout: float | None = Field(default=None, ge=0, lt=1)
+    """The share of clips to hold out, as whole speakers. By default the source's own division, or else a fifth."""
     seed: int = 0
     """Decides who is held out."""
     segment_seconds: float = Field(default=SEGMENT_SECONDS, ge=1, le=600)
@@ -70,7 +72,8 @@ def prepare(src: Path, out: Place, options: PrepareOptions = PrepareOptions()) -
     check_free(out)
     listing = list_source(src, options.corpus, options.part)
     records, asked, left_out, label_notes = select(listing, options.classes, options.map)
-    notes = listing.notes + label_notes
+    listing.records.clear()  # a million of them take much memory
+    notes = listing.notes + listing.warnings + label_notes + keep_own_split(records, draw=options.heldout is not None)
     skipped = _known_problems(records)
     tasks = plan_tasks({n: record for n, record in records.items() if n not in skipped}, options.segment_seconds)
 
@@ -79,7 +82,8 @@ def prepare(src: Path, out: Place, options: PrepareOptions = PrepareOptions()) -
             notes += _convert(tasks, work, options.workers)
             index, files, shards = _collect(tasks, work, records, skipped)
         reasons = _report_skipped(out, records, skipped, options)
-        index = _with_splits(index, files, options)
+        own_split = not index["split"].null_count
+        index = index if own_split else _with_splits(index, files, options)
         classes = asked or sorted(index["label"].drop_null().unique().to_pylist())
 
         publish_shards(work, {shard["name"] for shard in shards})
@@ -88,6 +92,7 @@ def prepare(src: Path, out: Place, options: PrepareOptions = PrepareOptions()) -
             "corpus": listing.kind,
             "clips": len(index),
             "classes": classes,
+            "own_split": own_split,
             "sample_rate": SAMPLE_RATE,
             "fingerprint": fingerprint(index["checksum"].to_pylist()),
             "options": options.model_dump(exclude={"workers", "max_skipped"}),
@@ -95,7 +100,8 @@ def prepare(src: Path, out: Place, options: PrepareOptions = PrepareOptions()) -
             "skipped": len(skipped),
             "shards": shards,
         }
-        write_description(out, "dataset", VERSION, description)
+        # A reader of version 1 would train on the source's own test clips where a class is wholly held out.
+        write_description(out, "dataset", VERSION if own_split else 1, description)
 
     if skipped:
         notes.append(f"Skipped {counted(len(skipped), 'recording')}: {tally(reasons)}. See {out / SKIPPED_FILE}.")
@@ -143,7 +149,7 @@ def _convert(tasks: list[Task], work: Path, workers: int | None) -> list[str]:
 def _collect(
     tasks: list[Task], work: Path, records: dict[int, Record], skipped: dict[int, str]
 ) -> tuple[pa.Table, list[str], list[dict[str, Any]]]:
-    """From the receipts: the index without splits, each clip's recording, and the shards. Adds to `skipped`."""
+    """From the receipts: the index before any draw, each clip's recording, and the shards. Adds to `skipped`."""
     tables, recordings, shards, here = [SCHEMA.empty_table()], [], [], Path.cwd()
     for task in tasks:
         receipt = read_receipt(task, work)
@@ -162,7 +168,8 @@ def _collect(
 
 def _with_splits(index: pa.Table, recordings: list[str], options: PrepareOptions) -> pa.Table:
     speakers, checksums = index["speaker"].to_pylist(), index["checksum"].to_pylist()
-    heldout = choose_heldout(speakers, recordings, checksums, options.heldout, options.seed)
+    share = HELDOUT_SHARE if options.heldout is None else options.heldout
+    heldout = choose_heldout(speakers, recordings, checksums, share, options.seed)
     splits = pa.array(["heldout" if held else "train" for held in heldout])
     return index.set_column(SCHEMA.get_field_index("split"), "split", splits)
 

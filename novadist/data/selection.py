@@ -2,33 +2,31 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from novadist.corpora.known import CORPORA
-from novadist.corpora.labels import PAPER_CLASSES, canonical_label
+from novadist.corpora.labels import PAPER_CLASSES
 from novadist.corpora.records import Listing, Record, counted, tally
+from novadist.corpora.speakers import doubtful_speakers, no_speaker
+from novadist.data.label_cells import Classes, class_name, read_labels
 from novadist.errors import NovadistError
 
 
 class Selection(NamedTuple):
     records: dict[int, Record]
-    """With canonical labels, by their place in the listing."""
+    """With canonical labels and no placeholders for speakers, by their place in the listing."""
     asked: list[str]
     """The classes that the user named, if any."""
     left_out: Counter[str]
     notes: list[str]
 
 
-def select(listing: Listing, classes: tuple[str, ...] | Literal["all"] | None, renames: Mapping[str, str]) -> Selection:
-    renames = {canonical_label(old): canonical_label(new) for old, new in renames.items()}
-    spellings = {text: canonical_label(text) for text in {record.label for record in listing.records} if text}
-    labels = {text: renames.get(label, label) for text, label in spellings.items()}
+def select(listing: Listing, classes: Classes, renames: Mapping[str, str]) -> Selection:
+    renames = {class_name(old): class_name(new) for old, new in renames.items()}
+    labels, label_notes = read_labels(listing.records, classes, renames)
     found = Counter(label for record in listing.records if (label := labels.get(record.label or "")))
-    if unused := sorted(renames.keys() - spellings.values()):
-        present = tally(Counter(spellings.get(record.label or "") or "none" for record in listing.records), most=40)
-        raise NovadistError(f"--map names {', '.join(unused)}, which no recording has. The labels are: {present}.")
 
-    asked = sorted(set(map(canonical_label, classes)) - {""}) if isinstance(classes, tuple) else []
+    asked = sorted(set(map(class_name, classes)) - {""}) if isinstance(classes, tuple) else []
     if isinstance(classes, tuple) and not asked:
         raise NovadistError("--classes names no class. Give labels such as anger,fear, or all.")
     if asked:
@@ -43,14 +41,21 @@ def select(listing: Listing, classes: tuple[str, ...] | Literal["all"] | None, r
             "Choose among them with --classes, or rename them with --map."
         )
 
-    records = {}
+    records, speakers = {}, {record.speaker for record in listing.records if record.speaker}
+    nobody = no_speaker(speakers)
     for number, record in enumerate(listing.records):
         label = labels.get(record.label or "") or None
         if label is None or label in kept:
-            records[number] = record._replace(label=label)
+            speaker = None if record.speaker in nobody else record.speaker
+            changed = (label, speaker) != (record.label, record.speaker)
+            records[number] = record._replace(label=label, speaker=speaker) if changed else record
+    for name in sorted(doubtful_speakers(speakers)):
+        label_notes.append(
+            f"The speaker {name} is taken for a person, like the others. If it means unknown, empty those cells."
+        )
     left_out = Counter({label: count for label, count in found.items() if label not in kept})
     note = (
         f"Left out {counted(left_out.total(), 'recording')} with other labels: {tally(left_out, most=30)}. "
         "--classes all keeps them, and --map OLD=NEW moves them into a class."
     )
-    return Selection(records, asked, left_out, [note] if left_out else [])
+    return Selection(records, asked, left_out, label_notes + ([note] if left_out else []))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from novadist.errors import NovadistError
+from novadist.storage.disk_errors import explaining_disk_errors
 
 if TYPE_CHECKING:
     from novadist.data.dataset import Dataset
@@ -14,6 +15,14 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+def _tell(notes: Iterable[str]) -> None:
+    from novadist.runtime.chatter import say
+
+    for note in notes:
+        say(note, sys.stderr)
+
+
+@explaining_disk_errors()
 def prepare(src: PathLike, out: PathLike, **options: Any) -> "Dataset":
     """Make the dataset `out` from a folder or manifest. `options` are those of `novadist prepare`, with `_` for `-`."""
     from pathlib import Path
@@ -23,8 +32,7 @@ def prepare(src: PathLike, out: PathLike, **options: Any) -> "Dataset":
     from novadist.training.config import checked
 
     summary = preparing.prepare(Path(src), as_place(out), checked(preparing.PrepareOptions, options))
-    for note in summary.notes:
-        print(note, file=sys.stderr)
+    _tell(summary.notes)
     return summary.dataset
 
 
@@ -41,16 +49,18 @@ def train(
     """Train on `source`, adapt to `target` and return the model. Each is a dataset, its path or a list of them.
 
     `settings` are the command line's keys, such as {"train.epochs": 5}. One worker runs in this process,
-    and more of them under Ray, unless the settings name a `cluster.launcher`.
+    and more of them under Ray, unless the config or the settings name a `cluster.launcher`.
     """
     from novadist.runtime.launch import check, launch
     from novadist.training.config import load_config
+    from novadist.training.scored_sets import score_notes
 
     places = {"data.source": _locations(source), "data.target": _locations(target), "run.dir": str(run_dir)}
     chosen = load_config(str(config), values=places | dict(settings or {}))
-    if chosen.cluster.workers == 1 and not chosen.cluster.address and "cluster.launcher" not in (settings or {}):
+    if chosen.cluster.workers == 1 and not chosen.cluster.address and "launcher" not in chosen.cluster.model_fields_set:
         chosen = chosen.changed({"cluster.launcher": "inprocess"})
     job = check(chosen)
+    _tell(score_notes(job))
     launch(job)
     return Model(str(job.folder / "model"))
 
@@ -72,6 +82,7 @@ def _succeeded(results: Iterable["Prediction | Failure"]) -> Iterator["Predictio
 class Model:
     """A trained recogniser. `audio` is a path, an array of one or more channels, or a list of them."""
 
+    @explaining_disk_errors()
     def __init__(self, model: PathLike, device: str | None = None) -> None:
         from novadist.inference.recogniser import Recogniser
 
@@ -81,6 +92,7 @@ class Model:
     def __repr__(self) -> str:
         return f"Model(classes={self.classes}, encoder={self._recogniser.description.encoder.name!r})"
 
+    @explaining_disk_errors()
     def predict(self, audio: Any, rate: int | None = None, like: str | None = None) -> list["Prediction"]:
         """One prediction for each recording. Arrays need their sample `rate`."""
         from novadist.inference.prediction import predict
@@ -88,6 +100,7 @@ class Model:
 
         return list(_succeeded(predict(self._recogniser, recordings_of(audio, rate), self._recogniser.domain(like))))
 
+    @explaining_disk_errors()
     def timeline(
         self, audio: Any, rate: int | None = None, like: str | None = None, window: float | None = None
     ) -> list["Prediction"]:
@@ -98,6 +111,7 @@ class Model:
         domain = self._recogniser.domain(like)
         return list(_succeeded(timeline(self._recogniser, recordings_of(audio, rate), domain, window)))
 
+    @explaining_disk_errors()
     def evaluate(self, dataset: Any, split: str = "all") -> dict[str, Any]:
         """What `novadist evaluate --json` prints."""
         from novadist.data.dataset import Dataset

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import TextIO
 
+from tqdm import tqdm
+
+from novadist.data.spreadsheet import printable
 from novadist.storage.growing import GrowingFile
 from novadist.storage.places import Place
 from novadist.storage.s3 import StoreError
@@ -38,6 +41,14 @@ def output_to(place: Place) -> Iterator[TextIO]:
             os.close(saved)
         with suppress(OSError, StoreError):
             log.save()
+
+
+def say(text: str, terminal: TextIO) -> None:
+    """Above any progress bar. `text` may quote users' names and labels, which the terminal must not obey."""
+    with suppress(OSError):  # a terminal that was closed must not cost the run its checkpoint
+        for line in text.split("\n"):
+            tqdm.write(printable(line), file=terminal)
+        terminal.flush()
 
 
 class _Forwarder(logging.Handler):

@@ -12,7 +12,14 @@ from typing import Any
 
 from novadist.errors import NovadistError
 from novadist.runtime.resources import Node, this_machine
-from novadist.runtime.surroundings import OBJECT_STORE_BYTES, environment, loopback_only, private_home, ray_folder
+from novadist.runtime.surroundings import (
+    OBJECT_STORE_BYTES,
+    environment,
+    loopback_only,
+    own_priority,
+    private_home,
+    ray_folder,
+)
 
 _PRIVATE_FOLDER = "NOVADIST_PRIVATE_RAY"
 _TOKEN = secrets.token_hex(32)  # Ray reads a token once in each process, so a second Ray needs the same
@@ -84,7 +91,7 @@ def connected(address: str | None) -> Iterator[None]:
         import ray
 
         try:
-            _keeping_sigterm(ray.init, address=address)
+            _keeping_sigterm(ray.init, address=address, runtime_env={"env_vars": own_priority()})
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise NovadistError(f"Could not join the Ray cluster at {address}: {error}") from error
         try:

@@ -3,25 +3,27 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, TextIO
-
-from tqdm import tqdm
 
 from novadist.errors import NovadistError
 from novadist.files import read_description
 from novadist.progress import Listener, progress_bars
-from novadist.reports.run_page import add_report
-from novadist.runtime.chatter import notices_to, output_to
+from novadist.reports.results import update_results
+from novadist.runtime.chatter import notices_to, output_to, say
 from novadist.runtime.cluster import cluster_nodes, connected
 from novadist.runtime.preflight import check_submission
 from novadist.runtime.resources import cluster_address, share_out, this_machine
 from novadist.runtime.trainer import fit
+from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.threads import sharing_cores
 from novadist.training.config import Config
 from novadist.training.job import Job, plan_job
 from novadist.training.run_folder import VERSION, claim, is_finished
 from novadist.training.stopping import Stopped, StopRequest, signals_setting, stoppable
 
 
+@explaining_disk_errors()
 def check(config: Config) -> Job:
     """Refuse a run that cannot work, before anything starts or is written."""
     check_submission(config)
@@ -31,14 +33,10 @@ def check(config: Config) -> Job:
 
 
 @contextmanager
-def shown_on(terminal: TextIO) -> Iterator[Listener]:
-    """Progress bars, with novadist's notices above them."""
-
-    def show(notice: str) -> None:
-        tqdm.write(notice, file=terminal)
-        terminal.flush()
-
-    with notices_to(show), progress_bars(terminal) as listener:
+def shown_on(terminal: TextIO, repeats: bool = True) -> Iterator[Listener]:
+    """Progress bars, with novadist's notices above them. Without `repeats`, each notice is shown once."""
+    show = partial(say, terminal=terminal)
+    with notices_to(show if repeats else cache(show)), progress_bars(terminal) as listener:
         yield listener
 
 
@@ -46,11 +44,11 @@ def _in_process(job: Job, stop: StopRequest) -> None:
     import torch
 
     from novadist.collectives import Collectives
-    from novadist.training.loop import train
+    from novadist.runtime.engines import train_here
 
     share = share_out(job.config.cluster, [this_machine()], "this machine")
-    with shown_on(sys.stderr) as bars, stoppable(stop, bars) as listener:
-        train(job, Collectives(device=torch.device("cuda" if share.gpu else "cpu")), listener=listener)
+    with sharing_cores(job.config.cluster.cores), shown_on(sys.stderr) as bars, stoppable(stop, bars) as listener:
+        train_here(job, Collectives(device=torch.device("cuda" if share.gpu else "cpu")), listener)
 
 
 def _under_ray(job: Job, stop: StopRequest) -> None:
@@ -65,14 +63,17 @@ def _under_ray(job: Job, stop: StopRequest) -> None:
             raise NovadistError(f"{error}\nThe log is {log}") from error
 
 
+@explaining_disk_errors()
 def launch(job: Job, stop: StopRequest | None = None) -> dict[str, Any]:
-    """Run or continue `job`, and return its summary. A finished run is left as it is.
+    """Run or continue `job`, and return its summary. A finished run is only scored again.
 
-    Raises `Stopped`, after a checkpoint, once `stop` is set. On the main thread, Ctrl-C and SIGTERM set it.
+    Raises `Stopped`, after a checkpoint, once `stop` is set. On the main thread, Ctrl-C, SIGTERM and SIGHUP set it.
     """
     stop = stop or StopRequest()
+    here = job.config.cluster.launcher == "inprocess"
     with claim(job), signals_setting(stop):
         if not is_finished(job.folder):
-            (_in_process if job.config.cluster.launcher == "inprocess" else _under_ray)(job, stop)
-        add_report(job)
+            (_in_process if here else _under_ray)(job, stop)
+        with sharing_cores(job.config.cluster.cores if here else None):
+            update_results(job)
     return read_description(job.folder, "summary", VERSION)

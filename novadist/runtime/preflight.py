@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from novadist.errors import NovadistError
 from novadist.runtime.cluster import private_folder
 from novadist.runtime.surroundings import restore_home
-from novadist.storage.places import Place, remove
+from novadist.storage.places import Place, entries, remove
 
 if TYPE_CHECKING:
     from novadist.training.config import Config
@@ -81,6 +81,9 @@ def check_nodes(folder: Place, jobs: Sequence["Job"]) -> None:
     encoders = {job.config.encoder.name for job in jobs if not job.config.train.start_from}
     models = {job.config.train.start_from for job in jobs if job.config.train.start_from}
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    for entry in list(entries(folder)):
+        if entry.name.startswith(".probe-"):  # of a driver that was killed
+            remove(entry)
     marker = folder / f".probe-{uuid.uuid4().hex}"  # a new name, which neither a copy nor NFS's cache knows
     marker.write_bytes(b"")
     try:

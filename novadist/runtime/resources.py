@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from novadist.cores import usable_cores
 from novadist.errors import NovadistError
 from novadist.training.layout import ClusterOptions
 
@@ -26,6 +27,11 @@ class Share:
 
 
 def cluster_address(options: ClusterOptions) -> str | None:
+    if options.launcher == "inprocess" and options.address not in (None, "local"):
+        raise NovadistError(
+            f"cluster.launcher=inprocess trains in this process, and not on cluster.address={options.address}. "
+            "Set cluster.launcher=ray, or cluster.address=null."
+        )
     address = options.address or os.environ.get("RAY_ADDRESS")
     if address and "://" in address and options.launcher == "ray":
         raise NovadistError(
@@ -39,8 +45,7 @@ def cluster_address(options: ClusterOptions) -> str | None:
 def this_machine() -> Node:
     import torch
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Node(cores, torch.cuda.device_count())
+    return Node(usable_cores(), torch.cuda.device_count())
 
 
 def share_out(options: ClusterOptions, nodes: list[Node], place: str) -> Share:

@@ -15,10 +15,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from novadist.errors import NovadistError
+from novadist.runtime.chatter import say
 from novadist.runtime.cluster import cluster_nodes, connected
 from novadist.runtime.node import Plan, address_towards, free_ports, head_listens
 from novadist.runtime.resources import Node
 from novadist.runtime.surroundings import environment, loopback_only, ray_folder
+from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.settings import number_from
 
 START_SECONDS = 600
@@ -105,6 +107,7 @@ def _requeue() -> None:
     _scontrol("requeue", os.environ["SLURM_JOB_ID"])
 
 
+@explaining_disk_errors()
 def run(verb: str, arguments: list[str]) -> int:
     if "SLURMD_NODENAME" not in os.environ:
         raise NovadistError("This runs inside a Slurm job. Submit it with: sbatch cluster/train.sbatch ...")
@@ -136,7 +139,7 @@ def main() -> int:
             raise NovadistError("usage: python -m novadist.runtime.slurm train|tune [ARGUMENT...]")
         return run(sys.argv[1], sys.argv[2:])
     except (NovadistError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", sys.stderr)
         return 1
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from novadist.storage.temporary import temporary_folder
+
 REAL_HOME = "NOVADIST_REAL_HOME"
 OBJECT_STORE_BYTES = 200_000_000  # data streams from storage, not through Ray
 # Ray adds about 70 bytes to its folder's path, and a socket's whole path ends at 107.
@@ -25,18 +27,22 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
             os.environ.update({} if value is None else {name: value})
 
 
+def own_priority() -> dict[str, str]:
+    """Ray adds 15 to its workers' niceness, and beside any busy process they then get a thirtieth of a core."""
+    return {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112 (Ray's spelling)
+
+
 @contextmanager
 def ray_folder(token: str) -> Iterator[Path]:
     """A folder for this user alone, with the token in it. In the block, Ray and its children use both."""
     short = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="nd", dir=short, ignore_cleanup_errors=True) as name:
-        folder = Path(name)
+    with temporary_folder("nd", short) as folder:
         # Without this file in HOME, Ray probes the clouds' metadata addresses, even with usage statistics off.
         (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
         (folder / "token").touch(mode=0o600)
         (folder / "token").write_text(token)
         settings = {
-            "RAY_TMPDIR": name,
+            "RAY_TMPDIR": str(folder),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": "",  # the token of the user's other cluster would come first
             "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
@@ -44,7 +50,7 @@ def ray_folder(token: str) -> Iterator[Path]:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "nowhere:",  # `ray start` sends one report to say that they are off
         }
-        with environment(settings):
+        with environment(settings | own_priority()):
             yield folder
 
 
@@ -58,9 +64,10 @@ def restore_home() -> None:
         os.environ["HOME"] = os.environ[REAL_HOME]
 
 
+def loopback_name() -> str:
+    return "lo" if Path("/sys/class/net/lo").exists() else "lo0"
+
+
 def loopback_only() -> dict[str, str]:
     """Variables that keep a cluster of one machine on 127.0.0.1."""
-    return {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "GLOO_SOCKET_IFNAME": "lo" if Path("/sys/class/net/lo").exists() else "lo0",
-    }
+    return {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": loopback_name()}

@@ -15,6 +15,7 @@ from novadist.sweeps.experiment import Experiment
 from novadist.sweeps.ledger import read_trials
 from novadist.sweeps.orders import Order
 from novadist.sweeps.trial import Trial
+from novadist.threads import sharing_cores
 from novadist.training.stopping import Stopped, StopRequest, signals_setting
 
 
@@ -47,7 +48,7 @@ def _in_process(experiment: Experiment, stop: StopRequest) -> Dispatcher:
         dispatcher.show(f"{progress.stage} {progress.done}/{progress.total}")
 
     share = share_out(experiment.base.cluster, [this_machine()], "this machine")
-    with shown_on(sys.stderr) as listener:
+    with sharing_cores(experiment.base.cluster.cores), shown_on(sys.stderr, repeats=False) as listener:
         dispatcher = Dispatcher(experiment, 1, listener)
         scheduler = Scheduler(experiment.halving, dispatcher.trials)
         while not stop.is_set() and (order := dispatcher.next_order()):
@@ -58,7 +59,7 @@ def _in_process(experiment: Experiment, stop: StopRequest) -> Dispatcher:
 
 def _under_ray(experiment: Experiment, stop: StopRequest) -> Dispatcher:
     log, address = experiment.folder / "logs" / f"{experiment.kind}.log", cluster_address(experiment.base.cluster)
-    with output_to(log) as terminal, shown_on(terminal) as listener, connected(address):
+    with output_to(log) as terminal, shown_on(terminal, repeats=False) as listener, connected(address):
         from novadist.runtime.sweep_tune import run_on_tune
 
         check_nodes(experiment.folder, experiment.probes)

@@ -3,12 +3,14 @@
 import logging
 import queue
 import threading
+from collections import deque
 from typing import Any, NamedTuple
 
 from ray import tune
 from ray.tune.search import Searcher
 
 from novadist.progress import Progress
+from novadist.runtime.chatter import notices_to
 from novadist.runtime.resources import Share
 from novadist.runtime.surroundings import environment, restore_home
 from novadist.runtime.sweep_halving import Scheduler
@@ -16,6 +18,9 @@ from novadist.runtime.sweep_work import carry_out
 from novadist.storage.places import scratch
 from novadist.sweeps.dispatch import Dispatcher
 from novadist.sweeps.orders import Order
+from novadist.threads import sharing_cores
+
+log = logging.getLogger(__name__)
 
 # Tune can stop a trial only between two of its results.
 HEARTBEAT_SECONDS = 1.0
@@ -40,8 +45,8 @@ class _Worker(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         order, share = config["order"], config["share"]
-        # Ray Train takes the cores of a ZeRO trial's workers itself, and Tune refuses a request for nothing.
-        needs = {"memory": 2**20} if order.needs_zero else {"CPU": share.cores, "GPU": int(share.gpu)}
+        # Ray Train takes the cores of a distributed trial's workers itself, and Tune refuses a request for nothing.
+        needs = {"memory": 2**20} if order.is_distributed else {"CPU": share.cores, "GPU": int(share.gpu)}
         return tune.PlacementGroupFactory([needs])
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -49,15 +54,14 @@ class _Worker(tune.Trainable):
         self._order: Order = config["order"]
         self._results: queue.Queue[dict[str, Any]] = queue.Queue()
         self._verdicts: queue.Queue[bool] = queue.Queue()
+        self._notices: deque[str] = deque()
         self._stop, self._awaits_verdict, self._note = threading.Event(), False, ""
         self._thread = threading.Thread(target=self._work, args=(config["share"],), daemon=True)
         self._thread.start()
 
     def _work(self, share: Share) -> None:
-        import torch
-
-        torch.set_num_threads(share.cores)
-        outcome = carry_out(self._order, share, self._stop, self._hear, self._goes_on)
+        with sharing_cores(share.cores), notices_to(self._notices.append):
+            outcome = carry_out(self._order, share, self._stop, self._hear, self._goes_on)
         self._results.put({"done": True, "ending": _Ending(outcome)})
 
     def _hear(self, progress: Progress) -> None:
@@ -77,7 +81,7 @@ class _Worker(tune.Trainable):
                 raise RuntimeError("The trial's thread ended with no outcome.") from None
             result = {"note": self._note}
         self._awaits_verdict = "rung" in result
-        return result
+        return result | {"notices": [self._notices.popleft() for _ in range(len(self._notices))]}
 
     def cleanup(self) -> None:
         self._stop.set()
@@ -106,17 +110,19 @@ class _Source(Searcher):
         return {"order": order, "share": self.share}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        for notice in result.get("notices", ()):
+            log.info(notice)
         if "rung" in result:
             self.dispatcher.checked(self.orders[trial_id], result["step"], result["score"])
         self.dispatcher.show(result.get("note", ""))
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         order, result = self.orders[trial_id], result or {}
+        self.on_trial_result(trial_id, result)
         if error:
             lost = "Its process was killed or ran out of memory. If memory is short, run fewer trials in parallel."
             self.dispatcher.ended(order, {"state": "failed", "error": lost})
         elif "rung" in result:
-            self.on_trial_result(trial_id, result)
             self.dispatcher.ended(order, {"state": "stopped"})
         elif "ending" in result and result["ending"].outcome:
             self.dispatcher.ended(order, result["ending"].outcome)

@@ -1,6 +1,7 @@
 """One order of a sweep, carried out in this process or, for several workers, under Ray Train."""
 
 import gc
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -8,8 +9,10 @@ from typing import Any
 
 from novadist.errors import NovadistError
 from novadist.progress import Listener, Progress
+from novadist.runtime.chatter import say
 from novadist.runtime.resources import Share
 from novadist.runtime.trainer import fit
+from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.sweeps.orders import Order, perform
 from novadist.training.job import Job
 from novadist.training.stopping import Stopped, stoppable
@@ -22,7 +25,7 @@ def carry_out(
     import torch
 
     from novadist.collectives import Collectives
-    from novadist.training.loop import train
+    from novadist.runtime.engines import train_here
 
     halted = False
 
@@ -32,27 +35,27 @@ def carry_out(
         if progress.score is None or progress.done not in order.checks or halted:
             return
         halted = not goes_on(progress.done, progress.score)
-        if halted and order.needs_zero:
+        if halted and order.is_distributed:
             stop.set()  # the workers must end together, after a step
         elif halted:
             raise Stopped("ASHA stopped this trial.")
 
     def train_job(job: Job) -> None:
-        if order.needs_zero:
+        if order.is_distributed:
             fit(job, share, watch, stop)
         else:
-            train(job, alone, listener=heeding)
+            train_here(job, alone, heeding)
 
-    alone = Collectives(device=torch.device("cuda" if share.gpu and not order.needs_zero else "cpu"))
+    alone = Collectives(device=torch.device("cuda" if share.gpu and not order.is_distributed else "cpu"))
     try:
-        with stoppable(stop, watch) as heeding:
+        with explaining_disk_errors(), stoppable(stop, watch) as heeding:
             return {"state": "finished", **perform(order, alone, heeding, train_job)}
     except Stopped:
         return {"state": "stopped"} if halted else None
     except NovadistError as error:
         return {"state": "failed", "error": str(error)}
     except Exception as error:  # whatever goes wrong in one trial, the others go on
-        traceback.print_exc()  # under Ray, into the sweep's log
+        say(traceback.format_exc(), sys.stderr)  # under Ray, into the sweep's log
         return {"state": "failed", "error": f"{type(error).__name__}: {error}"}
     finally:
         if not order.config.encoder.freeze or order.task != "train":

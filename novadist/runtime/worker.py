@@ -1,10 +1,8 @@
 """What each of Ray Train's workers runs."""
 
-import os
 import re
 import threading
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 from novadist.errors import NovadistError
@@ -13,6 +11,7 @@ from novadist.runtime.chatter import notices_to
 from novadist.runtime.mailbox import posting
 from novadist.runtime.resources import Share
 from novadist.runtime.surroundings import restore_home
+from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.training.job import Job
 from novadist.training.stopping import stoppable
 
@@ -21,36 +20,29 @@ class PeerLost(Exception):
     """A collective failed, so the trouble lies with another worker or with the network."""
 
 
+@explaining_disk_errors()
 def _train(job: Job, share: Share, mailbox: Any) -> None:
     import ray.train.torch
-    import torch
 
     from novadist.collectives import Collectives
-    from novadist.training.loop import train
+    from novadist.runtime.engines import train_here
+    from novadist.threads import sharing_cores
 
     context = ray.train.get_context()
-    torch.set_num_threads(share.cores)
     ranks = Collectives(context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device())
-    with ExitStack() as stack:
+    with sharing_cores(share.cores), ExitStack() as stack:
         listener: Listener = ignore
         if ranks.leads:
             stop = threading.Event()
             send = stack.enter_context(posting(mailbox, stop))
             stack.enter_context(notices_to(send))
             listener = stack.enter_context(stoppable(stop, send))
-        if ranks.size == 1 and not job.config.zero.offload:
-            train(job, ranks, listener=listener)  # with nothing to split, DeepSpeed would only cost time
-        else:
-            from novadist.runtime.zero import ZeroEngine
-
-            train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks), listener)
+        train_here(job, ranks, listener)
 
 
 def work(job: Job, share: Share, mailbox: Any) -> None:
     """Raises `PeerLost`, which a restart may mend, or a `NovadistError`, which it would only repeat."""
     restore_home()
-    # DeepSpeed picks its accelerator on import, and would take a GPU that the run declined.
-    os.environ["DS_ACCELERATOR"] = "cuda" if share.gpu else "cpu"
     from torch.distributed import DistError, get_rank
 
     try:

@@ -1,9 +1,14 @@
-"""The engine of a run with workers: DeepSpeed's ZeRO, stages 0 to 3."""
+"""The engine of a run with several workers or with offloading: DeepSpeed's ZeRO, stages 0 to 3."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import deepspeed
+import torch
+import torch.distributed as dist
+from deepspeed.accelerator import get_accelerator
 from deepspeed.utils import (
     safe_get_full_fp32_param,
     safe_get_full_optimizer_state,
@@ -14,13 +19,45 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from novadist.collectives import Collectives
+from novadist.errors import NovadistError
 from novadist.model.head import Given, Reading
+from novadist.runtime.surroundings import environment, loopback_name
 from novadist.training.engine import Engine
 from novadist.training.layout import ZeroOptions
 from novadist.training.learner import Learner
 from novadist.training.options import TrainOptions
 
 MAX_BUCKET = 25_000_000
+# Otherwise the first start on a CPU spends a minute in a C++ compiler, for an all-reduce that gloo has.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
+@contextmanager
+def process_group(ranks: Collectives) -> Iterator[None]:
+    """The one that Ray Train has set up or, with none, a group of this process alone that ends with the block."""
+    device = ranks.device
+    if (chosen := get_accelerator().device_name()) != device.type:
+        raise NovadistError(
+            f"DeepSpeed was started for {chosen} in this process, and cannot also train on {device.type}. "
+            "Start Python again, or set cluster.launcher=ray."
+        )
+    if dist.is_initialized():
+        if dist.get_world_size() != ranks.size:
+            raise NovadistError(
+                f"zero.offload needs a process group of its own, and this process is in one of "
+                f"{dist.get_world_size()}. Set cluster.launcher=ray."
+            )
+        yield
+        return
+    gpu = device.type == "cuda"
+    alone = {"RANK": "0", "WORLD_SIZE": "1", "LOCAL_RANK": str(torch.cuda.current_device() if gpu else 0)}
+    with environment(alone | dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback_name())):
+        dist.init_process_group("nccl" if gpu else "gloo", store=dist.HashStore(), rank=0, world_size=1)
+        deepspeed.init_distributed()
+        try:
+            yield
+        finally:
+            deepspeed.comm.destroy_process_group()  # PyTorch's, and the copies that DeepSpeed keeps
 
 
 def zero_settings(options: ZeroOptions, parameters: int) -> dict[str, Any]:
@@ -38,8 +75,6 @@ class ZeroEngine(Engine):
         super().__init__(learner, options)
 
     def _start(self) -> None:
-        # Otherwise the first start on a CPU spends a minute in a C++ compiler, for an all-reduce that gloo has.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         settings = {
             "train_micro_batch_size_per_gpu": 1,  # DeepSpeed wants a number, but never sees our batches
             "gradient_accumulation_steps": self.options.accumulate,

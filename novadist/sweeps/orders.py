@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 from typing import Any, Literal
 
 from novadist.collectives import Collectives
@@ -10,7 +9,8 @@ from novadist.data.clips import Clips
 from novadist.encoders.spec import EncoderSpec
 from novadist.files import read_description
 from novadist.progress import Listener
-from novadist.reports.scores import HEADLINES, codebook_use
+from novadist.reports.scores import codebook_use
+from novadist.sweeps.trial import findings
 from novadist.training.config import Config
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, plan_job
@@ -36,28 +36,20 @@ class Order:
 
     @property
     def workers(self) -> int:
-        return self.config.cluster.workers if self.needs_zero else 1
+        # Any layout reads a checkpoint, so one process writes the model, unless it may not fit there.
+        large = self.config.zero.stage == 3 or self.config.zero.offload
+        split = self.task == "train" or (self.task == "model" and large)
+        return self.config.cluster.workers if split else 1
 
     @property
-    def needs_zero(self) -> bool:
-        """With one worker there is nothing to split, and starting Ray Train and DeepSpeed would buy nothing."""
-        zero, several = self.config.zero, self.config.cluster.workers > 1
-        if self.task == "train":
-            return several or zero.offload
-        # Any layout reads a checkpoint, so one process writes the model, unless it may not fit there.
-        return self.task == "model" and (zero.offload or (several and zero.stage == 3))
+    def is_distributed(self) -> bool:
+        """One worker needs no Ray Train: it is the process that got the order."""
+        return self.workers > 1
 
 
 def _findings(job: Job) -> dict[str, Any]:
     summary = read_description(job.folder, "summary", VERSION)
-    targets = [scored for scored in summary["scores"] if scored["role"] == "target"]
-    return {
-        "step": summary["steps"],
-        "score": summary["label_free_score"][summary["kept"]],
-        "kept": summary["kept"],
-        "codebook_use": codebook_use(read_metrics(job.folder), job.config.model),
-        "labelled": {name: fmean(scored[name] for scored in targets) for name in HEADLINES if targets},
-    }
+    return findings(summary) | {"codebook_use": codebook_use(read_metrics(job.folder), job.config.model)}
 
 
 def perform(order: Order, alone: Collectives, listener: Listener, train: Callable[[Job], None]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from novadist.sweeps.experiment import Experiment
 from novadist.sweeps.files import find, read_layers, with_recipe, without_nulls
 from novadist.sweeps.trial import Trial
 from novadist.training.config import Config, checked, validate
-from novadist.training.summary import scored_sets
+from novadist.training.scored_sets import check_target_is_scored
 
 AXES = ("source", "target", "encoder", "variant", "seed")
 # An override of one of these keys replaces the study's list.
@@ -85,11 +85,7 @@ class Study(Experiment):
 
     def identity(self) -> dict[str, Any]:
         for job in self.probes:
-            if not any(role == "target" for role, _, _ in scored_sets(job)):
-                raise NovadistError(
-                    f"A study scores each target on its labels, and {job.datasets[-1].path} has none of the "
-                    "source's classes, or data.supervised is set. For an unlabelled target use `novadist tune`."
-                )
+            check_target_is_scored(job)
         everything = json.dumps([job.identity() for job in self.probes], sort_keys=True)
         lists = self.options.model_dump(mode="json", include=set(_LISTS.values())) | {"variants": list(self.variants)}
         return (

@@ -8,15 +8,18 @@ from typing import Any, Literal
 from pydantic import Field
 
 from novadist.errors import NovadistError
+from novadist.files import read_description
 from novadist.options import Options
 from novadist.sweeps import search
 from novadist.sweeps.experiment import Experiment, Halving
 from novadist.sweeps.files import find, read_layers, shipped, with_recipe, without_nulls
+from novadist.sweeps.ledger import VERSION
 from novadist.sweeps.space import Space, corners, dotted, read_space, size_of
 from novadist.sweeps.trial import Trial, ranked
 from novadist.training.config import Config, checked, recipe_names, validate
 
 DRAWN_TRIALS = 24
+_FOLLOWS = "the batch size follows encoder.freeze"
 
 
 class SweepOptions(Options):
@@ -34,6 +37,20 @@ class SweepOptions(Options):
 
 class _Sections(Options):
     sweep: SweepOptions
+
+
+def _batch_size_follows(base: Config, space: Space) -> bool:
+    given = "train.batch_size" in space or "batch_size" in base.train.model_fields_set
+    return "encoder.freeze" in space and not given
+
+
+def _as_begun(base: Config, space: Space) -> Config:
+    """A sweep whose record says that all its trials have one batch size continues with that size."""
+    folder = base.run.dir
+    if folder is None or not _batch_size_follows(base, space) or not (folder / "sweep.json").exists():
+        return base
+    follows = _FOLLOWS in read_description(folder, "sweep", VERSION)["identity"]
+    return base if follows else base.changed({"train.batch_size": base.train.batch_size})
 
 
 class Sweep(Experiment):
@@ -80,6 +97,7 @@ class Sweep(Experiment):
             | {"the swept keys": list(self.space)}
             | {key: str(axis) for key, axis in self.space.items()}
             | {f"sweep.{key}": value for key, value in options.items()}
+            | ({_FOLLOWS: True} if _batch_size_follows(self.base, self.space) else {})
         )
 
     def chosen(self, trials: Iterable[Trial]) -> Trial | None:
@@ -101,4 +119,5 @@ def load_sweep(name: str | None = None, overrides: Sequence[str] = ()) -> Sweep:
     base = validate(recipe | own | command.training)
     swept = {key: given for key, given in (in_file | added).items() if key not in command.training}
     options = checked(_Sections, {"sweep": without_nulls(file.sections["sweep"] | command.sections["sweep"])})
-    return Sweep(base, read_space(swept, base), options.sweep)
+    space = read_space(swept, base)
+    return Sweep(_as_begun(base, space), space, options.sweep)

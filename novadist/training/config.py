@@ -44,7 +44,8 @@ class Config(Options):
         return flatten(self.model_dump(mode="json"))
 
     def changed(self, values: Mapping[str, Any]) -> "Config":
-        return validate(self.flat() | dict(values))
+        """As if `values` had been given with the keys that were: a default that follows another key still does."""
+        return validate(flatten(self.model_dump(mode="json", exclude_unset=True)) | dict(values))
 
     def as_yaml(self) -> str:
         yaml, text = YAML(), io.StringIO()
@@ -146,7 +147,9 @@ def validate(values: Mapping[str, Any]) -> Config:
         (nested.setdefault(section, {}) if section else nested)[name] = None if nothing else value
     config = checked(Config, nested)
     if not config.encoder.freeze and "train.batch_size" not in values:
-        return config.changed({"train.batch_size": TUNING_BATCH_SIZE})
+        train = config.train.model_copy(update={"batch_size": TUNING_BATCH_SIZE})
+        train.model_fields_set.remove("batch_size")  # it is still a default
+        return config.model_copy(update={"train": train})
     return config
 
 

@@ -9,7 +9,7 @@ from novadist.options import Location, Options
 
 class ClusterOptions(Options):
     launcher: Literal["ray", "inprocess"] = "ray"
-    """inprocess runs one worker in the calling process, with neither Ray nor DeepSpeed."""
+    """inprocess runs one worker in the calling process, without Ray."""
     address: str | None = None
     """A running Ray cluster. Null means RAY_ADDRESS or, if that is unset, a private Ray on this machine."""
     workers: int = Field(1, ge=1)

@@ -50,7 +50,7 @@ def stoppable(request: threading.Event, listener: Listener) -> Iterator[Listener
 
 @contextmanager
 def signals_setting(request: StopRequest) -> Iterator[None]:
-    """SIGTERM and Ctrl-C set `request`, and a second Ctrl-C interrupts. Only the main thread may handle signals."""
+    """SIGTERM, SIGHUP and Ctrl-C set `request`, and a second Ctrl-C interrupts. Only the main thread gets signals."""
 
     def handle(number: int, frame: object) -> None:
         if not request.is_set():
@@ -60,7 +60,8 @@ def signals_setting(request: StopRequest) -> Iterator[None]:
             raise KeyboardInterrupt
 
     allowed = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM] if allowed else []
+    hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
+    numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if allowed else []
     before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield

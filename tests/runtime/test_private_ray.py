@@ -18,6 +18,7 @@ from tests.runtime.runs import (
     steps_done,
     trained,
     wait_until,
+    workers_among,
 )
 
 pytestmark = pytest.mark.skipif(this_machine().cores < 2, reason="two workers need two cores")
@@ -85,6 +86,19 @@ def test_a_signal_ends_ray_after_a_checkpoint(small_run, tmp_path, short_temp, n
     assert process.returncode == 128 + number, err
     assert f"Stopped with a checkpoint after step {steps_done(tmp_path):,} of" in err
     assert (tmp_path / "checkpoints" / f"step-{steps_done(tmp_path):09}").exists()
+    assert_nothing_is_left(short_temp)
+
+
+@pytest.mark.slow
+def test_workers_are_not_niced_and_a_killed_drivers_folders_go_at_the_next_start(small_run, tmp_path, short_temp):
+    words = arguments(PAPER, small_run(tmp_path, "cluster.launcher=ray", "train.epochs=100000"))
+    with command(words, TMPDIR=str(short_temp), **UNSET) as process:
+        wait_until(lambda: steps_done(tmp_path), process=process)
+        assert [worker.nice() for worker in workers_among(marked_processes("TMPDIR", str(short_temp)))] == [os.nice(0)]
+    wait_until(lambda: not marked_processes("TMPDIR", str(short_temp)), seconds=120)
+    assert list(short_temp.glob("nd*/token"))
+    with command(["--keys"], TMPDIR=str(short_temp)) as process:
+        process.communicate()
     assert_nothing_is_left(short_temp)
 
 

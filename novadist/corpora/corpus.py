@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from novadist.corpora.files import shown_path
+from novadist.corpora.files import is_video, shown_path
 from novadist.corpora.labels import canonical_label
 from novadist.corpora.records import Listing, Record, counted
 from novadist.errors import NovadistError
@@ -70,9 +70,13 @@ class Corpus:
 
 
 def _without_copies(files: list[Path]) -> list[Path]:
-    """One file of each name: the largest, in case a copy was cut short."""
+    """One file of each name: a sound file before a video, and then the largest, in case a copy was cut short."""
     copies: dict[str, list[Path]] = {}
     for file in files:
         copies.setdefault(file.stem, []).append(file)
-    kept = {max(same, key=lambda file: file.stat().st_size if file.exists() else 0) for same in copies.values()}
+
+    def rank(file: Path) -> tuple[bool, int]:
+        return not is_video(file), file.stat().st_size if file.exists() else 0
+
+    kept = {max(same, key=rank) for same in copies.values()}
     return [file for file in files if file in kept]

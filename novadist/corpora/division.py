@@ -4,6 +4,8 @@ import functools
 import re
 from collections.abc import Iterable
 
+from novadist.corpora.labels import plain_keyword
+
 WORDS = {
     "train": ("train", "training", "trn", "tr"),
     "validation": ("dev", "devel", "development", "val", "valid", "validation", "validate"),
@@ -36,7 +38,7 @@ def split_word(name: str) -> str | None:
 
 def split_cell(text: str) -> str | None:
     """The split that a cell of a split column means."""
-    return SPLITS.get(text.lower()) or split_word(text)
+    return SPLITS.get(plain_keyword(text)) or split_word(text)
 
 
 def split_folders(names: Iterable[str]) -> dict[str, str]:

@@ -52,7 +52,7 @@ def _parsed(text: str) -> Any:
             raise SyntaxError from error
     # NumPy writes no commas, and Python would join ['a' 'b'] into one word.
     if all(map(NUMBER.fullmatch, numbers := inside.replace(",", " ").split())):
-        return [float(number.replace("−", "-")) for number in numbers]
+        return list(map(_number, numbers))
     return [
         item for groups in ITEM.findall(inside) if groups[2].strip() != "None" and (item := "".join(groups).strip())
     ]
@@ -60,6 +60,10 @@ def _parsed(text: str) -> Any:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float)
+
+
+def _number(value: str | float) -> float:
+    return float(value.replace("−", "-").replace(",", ".") if isinstance(value, str) else value)
 
 
 def _scores(value: Any) -> Scores:
@@ -82,10 +86,11 @@ def _dict_scores(cell: dict[str, Any]) -> Scores:
         if isinstance(names, list) and isinstance(weights, list) and len(names) == len(weights):
             return [(str(name), float(weight)) for name, weight in zip(names, weights, strict=True)]
         return [(name, score * (weights if _is_number(weights) else 1)) for name, score in _scores(names)]
-    if all(map(_is_number, cell.values())):
+    if all(_is_number(score) or NUMBER.fullmatch(str(score)) for score in cell.values()):
         if other := next((key for key in cell if NOT_CLASSES.fullmatch(key) or key in SCORE_KEYS), None):
             raise ValueError(f"{other} is not a class")
-        return [(name, float(score)) for name, score in cell.items() if math.isfinite(score)]
+        scores = [(name, _number(score)) for name, score in cell.items()]
+        return [(name, score) for name, score in scores if not math.isnan(score)]
     if all(isinstance(vote, str) for vote in cell.values()) and any(map(is_known_emotion, cell.values())):
         return _scores(list(cell.values()))  # by annotator
     raise ValueError("it has neither a `label` nor a number for each class")

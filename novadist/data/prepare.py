@@ -10,6 +10,7 @@ import pyarrow as pa
 from pydantic import Field
 from tqdm import tqdm
 
+from novadist.cores import usable_cores
 from novadist.corpora.records import Record, counted, tally
 from novadist.corpora.source import list_source
 from novadist.data.audio import SAMPLE_RATE, SEGMENT_SECONDS
@@ -133,12 +134,11 @@ def _known_problems(records: dict[int, Record]) -> dict[int, str]:
 
 def _convert(tasks: list[Task], work: Path, workers: int | None) -> list[str]:
     """Do the tasks that no earlier attempt did. Returns a note if there was such an attempt."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     todo = [task for task in tasks if read_receipt(task, work) is None]
     total = sum(len(task.records) for task in tasks)
     done = total - sum(len(task.records) for task in todo)
     with (
-        running(todo, work, workers or min(cores, 16)) as finished,
+        running(todo, work, workers or min(usable_cores(), 16)) as finished,
         tqdm(desc="Preparing", total=total, initial=done, unit=" files", leave=False, disable=None) as bar,
     ):
         for count in finished:

@@ -125,3 +125,9 @@ def test_every_real_name_parses_to_the_published_counts(name, part, expected, tm
     counts = Counter(record.label for record in listing.records if record.label in PAPER_CLASSES)
     assert listing.kind == name
     assert (counts.total() if isinstance(expected, int) else counts) == expected
+
+
+def test_a_recording_that_is_also_a_video_is_read_from_its_sound_file(tmp_path):
+    folder_of(tmp_path, ["AudioWAV/1001_DFA_ANG_XX.wav", "VideoFlash/1001_DFA_ANG_XX.flv"])
+    (tmp_path / "VideoFlash/1001_DFA_ANG_XX.flv").write_bytes(bytes(1000))
+    assert [record.path for record in list_source(tmp_path).records] == ["AudioWAV/1001_DFA_ANG_XX.wav"]

@@ -43,6 +43,7 @@ CLEAR = {
     "votes": [["angry", "sad", "ANG"], ["sad", None, "sad"]],
     "soft": [{"anger": 0.8, "sadness": 0.2}, {"anger": 0.3, "sadness": 0.7}],
     "counts": [{"anger": 3, "sad": 1}, {"sad": 2}],
+    "scores as text": [{"anger": "0.8", "sad": "0.2"}, {"anger": "0.3", "sad": "0.7"}],
     "flags": [{"anger": True, "sad": False}, {"anger": False, "sad": True}],
     "named": [{"label": "anger", "score": 0.4}, {"label": "sad", "score": 0.9}],
     "ranked": [[{"label": "sad", "score": 0.1}, {"label": "anger", "score": 0.9}], [{"label": "sad", "score": 1.0}]],

@@ -28,7 +28,7 @@ def sound(number):
     [
         ("split", "train,dev,test,"),
         ("Split_Set", "Train,Development,Test1,NA"),
-        ("set", "training,val,eval,TRAIN"),
+        ("set", "training,val,eval,ＴＲＡＩＮ"),
         ("subset", "train-clean-100,validation,held-out,train"),
         ("partition", "train_set,valid,testing,train"),
         ("Usage", "Training,PublicTest,PrivateTest,Training"),

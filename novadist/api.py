@@ -71,16 +71,20 @@ def load(model: PathLike, device: str | None = None) -> "Model":
 
 
 def _succeeded(results: Iterable["Prediction | Failure"]) -> Iterator["Prediction"]:
+    from novadist.data.spreadsheet import printable
     from novadist.inference.prediction import Failure
 
     for result in results:
         if isinstance(result, Failure):
-            raise NovadistError(f"{result.path}: {result.reason}")
+            raise NovadistError(printable(f"{result.path}: {result.reason}"))
         yield result
 
 
 class Model:
-    """A trained recogniser. `audio` is a path, an array of one or more channels, or a list of them."""
+    """A trained recogniser.
+
+    `audio` is a path, bytes, a binary file, an array or tensor, a dict or pair with its rate, or a list of them.
+    """
 
     @explaining_disk_errors()
     def __init__(self, model: PathLike, device: str | None = None) -> None:
@@ -94,7 +98,7 @@ class Model:
 
     @explaining_disk_errors()
     def predict(self, audio: Any, rate: int | None = None, like: str | None = None) -> list["Prediction"]:
-        """One prediction for each recording. Arrays need their sample `rate`."""
+        """One prediction for each recording. Arrays need their sample `rate`, unless they carry it."""
         from novadist.inference.prediction import predict
         from novadist.inference.recordings import recordings_of
 

@@ -56,6 +56,7 @@ class Cluster:
         for name in ADDRESSES.keys() - self.nodes.keys():
             words = [*self.network.on(name), sys.executable, "-m", "novadist.runtime.node"]
             variables = self.variables | {"SLURMD_NODENAME": name, "SLURM_CPUS_ON_NODE": "1"}
+            variables["RAY_worker_niceness"] = "15"  # as on a cluster that novadist did not start
             apart = {"stdin": subprocess.PIPE, "text": True, "start_new_session": True}  # as under Slurm
             self.nodes[name] = subprocess.Popen(words, env=variables, **apart)
             self.nodes[name].stdin.write(self.plan.line())
@@ -136,7 +137,10 @@ def test_the_bare_command_trains_from_the_config_that_the_variable_names(cluster
     (tmp_path / "project").mkdir()
     (tmp_path / "project" / "first.yaml").write_text(job_of(LONG, small_run(tmp_path / "run")).config.as_yaml())
     options = ["--working-dir", ".", "--runtime-env-json", '{"env_vars": {"NOVADIST_CONFIG": "first.yaml"}}']
-    assert "30/30" in outcome(cluster.submit([], *options, cwd=tmp_path / "project"), 0)
+    submitted = cluster.submit([], *options, cwd=tmp_path / "project")
+    await_steps(tmp_path / "run", 1, submitted)
+    assert [worker.nice() for worker in workers_among(cluster.processes("n2"))] == [os.nice(0)]
+    assert "30/30" in outcome(submitted, 0)
     assert_identical(tmp_path / "run", undisturbed)
 
 

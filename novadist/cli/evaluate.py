@@ -45,5 +45,5 @@ def run(arguments: argparse.Namespace) -> int:
     model = Recogniser(arguments.model)
     with progress_bars() as listener:
         result = evaluate(model, dataset, arguments.split, listener)
-    print(json.dumps(result, ensure_ascii=False) if arguments.json else _text(result))
+    print(json.dumps(result) if arguments.json else _text(result))
     return 0

@@ -17,14 +17,16 @@ def add_experiment(parser: argparse.ArgumentParser, sections: str) -> None:
 
 def conduct(experiment: "Experiment", plan: str, only_check: bool, conclude: Callable[[list["Trial"]], int]) -> int:
     """`conclude` gets the trials, and returns the exit status."""
+    from novadist.cli.tables import lines
     from novadist.runtime.sweep_launch import check_experiment, run_trials
     from novadist.sweeps.ledger import claim_experiment
+    from novadist.threads import sharing_cores
     from novadist.training.scored_sets import score_notes
     from novadist.training.stopping import Stopped, StopRequest
 
     check_experiment(experiment)
     notes = dict.fromkeys(note for job in experiment.probes for note in score_notes(job))
-    print(plan, *notes, sep="\n", file=sys.stdout if only_check else sys.stderr, flush=True)
+    print(lines(plan, *notes), file=sys.stdout if only_check else sys.stderr, flush=True)
     if only_check:
         return 0
     stop = StopRequest()
@@ -32,6 +34,7 @@ def conduct(experiment: "Experiment", plan: str, only_check: bool, conclude: Cal
         try:
             trials = run_trials(experiment, stop)
         except Stopped as stopped:
-            print(stopped, file=sys.stderr)
+            print(lines(stopped), file=sys.stderr)
             return 128 + stop.signal_number
-        return conclude(trials)
+        with sharing_cores():
+            return conclude(trials)

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from novadist.cli.arguments import add_output, opened_output
+from novadist.cli.endings import output_format
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,10 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    output_format(arguments.output, ["html"])
+
     from novadist.errors import NovadistError
     from novadist.files import read_description
     from novadist.reports.run_page import run_page
     from novadist.storage.places import as_place, on_disk
+    from novadist.threads import sharing_cores
     from novadist.training import run_folder
     from novadist.training.config import load_config
     from novadist.training.job import plan_job
@@ -30,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     if changed := [key for key, value in described["identity"].items() if job.identity().get(key) != value]:
         raise NovadistError(f"The report needs the run's datasets and encoder, and these have changed: {changed[0]}.")
     results = score_again(job)
-    with opened_output(arguments.output) as output:
+    with sharing_cores(), opened_output(arguments.output) as output:
         output.write(run_page(job, results))
     if not is_stored(job, results.summary):
         print(

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from novadist.cli.tables import table
+    from novadist.cli.tables import lines, table
     from novadist.data.spreadsheet import printable
     from novadist.sweeps.study import load_study
     from novadist.sweeps.study_results import conclude_study
@@ -36,10 +36,10 @@ def run(arguments: argparse.Namespace) -> int:
     def conclude(trials: list["Trial"]) -> int:
         results = conclude_study(study, trials)
         print(table([results.header, *results.rows], results.left), printable(results.caption), sep="\n")
-        print(f"Tables: {study.folder / 'results.md'}, .csv and .tex\nReport: {study.folder / 'report.html'}")
+        print(lines(f"Tables: {study.folder / 'results.md'}, .csv and .tex", f"Report: {study.folder / 'report.html'}"))
         if failed := [trial for trial in trials if trial.error]:
             told = f"{len(failed)} of {len(trials)} runs failed, and the same command tries them again. The first:"
-            print(f"error: {told}\n{failed[0].error}", file=sys.stderr)
+            print(lines(f"error: {told}", failed[0].error), file=sys.stderr)
         return 1 if failed else 0
 
     plan = f"{study.count} runs of the variants {printable(', '.join(study.variants))}."

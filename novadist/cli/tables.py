@@ -20,6 +20,11 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     )
 
 
+def lines(*texts: object) -> str:
+    """Each text on a line of its own, with nothing in it that a terminal would obey."""
+    return "\n".join(printable(line) for text in texts for line in str(text).split("\n"))
+
+
 def score_cells(scores: dict[str, Any]) -> list[str]:
     return [f"{scores['clips']:,}", *(f"{100 * scores[name]:.1f}" for name in ("ua", "wa", "macro_f1"))]
 
@@ -42,8 +47,8 @@ def verdict(summary: dict[str, Any]) -> list[str]:
 def summary_table(summary: dict[str, Any]) -> str:
     scored = summary["scores"]
     rows = [[f"{s['dataset']} ({s['role']})", *score_cells(s)] for s in scored]
-    lines = [table([["", *SCORE_HEADER], *rows])] if rows else []
-    return "\n".join(verdict(summary) + (lines + summary["notes"] or ["There are no labelled clips to score."]))
+    shown = [table([["", *SCORE_HEADER], *rows])] if rows else []
+    return "\n".join(verdict(summary) + (shown + summary["notes"] or ["There are no labelled clips to score."]))
 
 
 def key_listing(config: "Config") -> str:

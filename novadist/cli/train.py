@@ -32,7 +32,7 @@ def _announcement(job: "Job") -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from novadist.cli.tables import key_listing, summary_table
+    from novadist.cli.tables import key_listing, lines, summary_table
     from novadist.training.config import load_config
 
     config = load_config(arguments.config, arguments.overrides)
@@ -48,17 +48,17 @@ def run(arguments: argparse.Namespace) -> int:
     job = check(config)
     finished = is_finished(job.folder)
     if not finished:
-        print(_announcement(job), *score_notes(job), sep="\n", file=sys.stderr)
+        print(lines(_announcement(job), *score_notes(job)), file=sys.stderr)
     stop = StopRequest()
     try:
         summary = launch(job, stop)
     except Stopped as stopped:
-        print(stopped, file=sys.stderr)
+        print(lines(stopped), file=sys.stderr)
         return 128 + stop.signal_number
     if finished:
-        print(f"This run has finished already, so it is only scored again: {job.folder}", file=sys.stderr)
+        print(lines(f"This run has finished already, so it is only scored again: {job.folder}"), file=sys.stderr)
     print(summary_table(summary))
-    print(f"Model: {job.folder / 'model'}")
+    print(lines(f"Model: {job.folder / 'model'}"))
     if (job.folder / "report.html").exists():
-        print(f"Report: {job.folder / 'report.html'}")
+        print(lines(f"Report: {job.folder / 'report.html'}"))
     return 0

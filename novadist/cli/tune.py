@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from novadist.cli.tables import table
+    from novadist.cli.tables import lines, table
     from novadist.data.spreadsheet import printable
     from novadist.sweeps.sweep import load_sweep
     from novadist.sweeps.sweep_results import conclude_sweep
@@ -40,12 +40,12 @@ def run(arguments: argparse.Namespace) -> int:
         print(table([results.header, *results.rows[:TRIALS_SHOWN]], results.left))
         if failed := [trial for trial in trials if trial.error]:
             print(f"{len(failed)} of {len(trials)} trials failed. The first: {printable(str(failed[0].error))}")
-        print(*verdict, sep="\n")
+        print(lines(*verdict))
         for what, name in {"Model": "model", "Config": "best.yaml", "Report": "report.html"}.items():
-            print(f"{what}: {sweep.folder / name}")
+            print(lines(f"{what}: {sweep.folder / name}"))
         return 0
 
     stopping = "with ASHA" if sweep.options.rungs else "each to its end"
-    lines = [f"{sweep.count} trials by {sweep.options.search} search, {stopping}:"]
-    lines += [f"  {key}: {axis}" for key, axis in sweep.space.items()]
-    return conduct(sweep, "\n".join(lines), arguments.check, conclude)
+    plan = [f"{sweep.count} trials by {sweep.options.search} search, {stopping}:"]
+    plan += [f"  {key}: {axis}" for key, axis in sweep.space.items()]
+    return conduct(sweep, "\n".join(plan), arguments.check, conclude)

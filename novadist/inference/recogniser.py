@@ -25,6 +25,7 @@ from novadist.inference.saved import (
 )
 from novadist.model.head import Head
 from novadist.storage.places import Place
+from novadist.threads import sharing_cores
 
 # Enough audio for efficient matrix products, and little enough for a laptop's memory.
 BATCH_SECONDS, GPU_BATCH_SECONDS = 40, 120
@@ -47,6 +48,7 @@ class Heard(NamedTuple):
 
 
 class Recogniser(nn.Module):
+    @sharing_cores()
     def __init__(self, path: str | os.PathLike[str] | Place, device: str | None = None) -> None:
         super().__init__()
         folder = model_folder(path)
@@ -82,6 +84,7 @@ class Recogniser(nn.Module):
             return len(domains) - 1
         return names.index(name) if name is not None else max(i for i, f in enumerate(fingerprints) if f == fingerprint)
 
+    @sharing_cores()
     @advising_on_memory(ON_THE_CPU)
     @torch.inference_mode()
     def hear(self, clips: Sequence[np.ndarray], domain: int) -> list[Heard]:

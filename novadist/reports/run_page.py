@@ -164,9 +164,3 @@ def run_page(job: Job, results: Results) -> str:
         _training(job, metrics),
         settings("Recipe", job.recipe()),
     )
-
-
-def add_report(job: Job) -> None:
-    from novadist.reports.results import update_results
-
-    update_results(job)

@@ -33,7 +33,8 @@ def update_trial(experiment: Experiment, trial: Trial) -> tuple[Trial, Job, Resu
     """Score a finished trial on today's labels, and bring its record and its run up to date."""
     job = experiment.job(trial)
     results = update_scores(job)
-    if (updated := trial.model_copy(update=findings(results.summary))) != trial:
+    # The score that it was ranked by stays, so that the choice of model does.
+    if (updated := trial.model_copy(update=findings(results.summary) | {"score": trial.score})) != trial:
         write_trial(experiment.folder, updated)
     return updated, job, results
 

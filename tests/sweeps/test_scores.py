@@ -1,7 +1,6 @@
 """The figures of sweeps and studies: whose they are, and on which labels."""
 
 import json
-from itertools import cycle
 
 import pytest
 
@@ -30,9 +29,11 @@ def words(small_run, tmp_path):
 def test_a_fallback_is_not_counted_as_the_settings_result(words, small_run, corpora, tmp_path, monkeypatch, capsys):
     assert main(["train", *small_run(tmp_path / "alone", *LEARNS, "adapt.keep_better=false", "model.curvature=2")]) == 0
     trained = oracle_ua(tmp_path / "alone", rows_of(corpora, "speech"))
-    judged = cycle([0.6, 0.4])
-    monkeypatch.setattr("novadist.training.snapshots.label_free_score", lambda *_: next(judged))
 
+    def worse_after_training(survey):
+        return 0.4 if (survey.inputs.job.folder / "unadapted.safetensors").exists() else 0.6
+
+    monkeypatch.setattr("novadist.training.snapshots.label_free_score", worse_after_training)
     assert "Fell back" in printed(capsys, *words("study", "study", "model.curvature=2"))
     assert summary(run_folder(tmp_path / "study", 0))["scores"][-1]["ua"] != pytest.approx(trained)
     (row,) = results(tmp_path / "study")

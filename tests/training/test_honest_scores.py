@@ -214,6 +214,9 @@ def test_labels_that_the_source_lacks_are_named_before_and_after(small_run, corp
     target, run = prepared(tmp_path / "speech", rows), tmp_path / "run"
     assert main(["train", *small_run(run, f"data.target={target}", "train.max_steps=1")]) == 0
     texts = [*capsys.readouterr(), *shown(run), json.dumps(summary(run))]
+    settings = dict(word.split("=") for word in small_run(run, "train.max_steps=1") if not word.startswith("data."))
+    novadist.train(corpora / "bursts", target, run, settings=settings)
+    texts.append(capsys.readouterr().err)
     main(["evaluate", str(run), str(target)])
     for text in [*texts, "".join(capsys.readouterr())]:
         assert said in text and "--map OLD=NEW" in text

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from novadist.errors import NovadistError
 
-ALIASES = {"ndjson": "jsonl", "pq": "parquet"}
+ALIASES = {"ndjson": "jsonl", "pq": "parquet", "htm": "html"}
 TEXT_ENDINGS = ("txt", "text", "log")
 NEUTRAL_ENDINGS = ("out", "dat", "tmp")
 

@@ -1,7 +1,7 @@
 """Predictions written as a table, CSV, TSV, JSON, JSON Lines or Parquet, a row at a time."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -83,7 +83,7 @@ def write_parquet(path: Path, predictions: Iterable[Prediction], fields: Sequenc
             writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
-TEXT_WRITERS = {
+TEXT_WRITERS: dict[str, Callable[[TextIO, Iterable[Prediction], Sequence[str], list[str]], None]] = {
     "table": write_table,
     "csv": write_sheet,
     "tsv": partial(write_sheet, delimiter="\t"),

@@ -67,8 +67,10 @@ class _Reader:
         elif hasattr(item, "sample_rate") and hasattr(item, "data"):
             yield from inner(item.data, _agreed(item.sample_rate, rate))
         elif hasattr(item, "read"):
-            number, name = next(self.numbers), getattr(item, "filename", None) or getattr(item, "name", None)
-            yield Recording(name if isinstance(name, str) else f"file {number}", partial(_from_encoded, _copy(item)))
+            number, name = next(self.numbers), getattr(item, "name", None)
+            yield Recording(
+                name if name and isinstance(name, str) else f"file {number}", partial(_from_encoded, _copy(item))
+            )
         elif pair := _as_pair(item):
             yield from inner(pair[0], _agreed(pair[1], rate))
         elif _holds_samples(item):

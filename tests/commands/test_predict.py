@@ -15,6 +15,8 @@ from safetensors.torch import load_file, save_file
 
 import novadist
 from novadist.cli.main import main
+from tests.preparation.sounds import encoded, save, voice
+from tests.preparation.test_media import beeps, media
 
 CLASSES = ["anger", "disgust", "fear", "happy", "sadness"]
 
@@ -51,7 +53,8 @@ def test_every_kind_of_input_gives_the_same_probabilities(model, files, corpora)
     assert np.allclose(expected.sum(1), 1)
     arrays = [soundfile.read(file)[0] for file in files]
     alone = [model.predict(file)[0] for file in files]
-    others = [model.predict(corpora / name) for name in ("raw/speech", "raw/speech/manifest.csv", "speech")]
+    with pytest.warns(UserWarning, match="passed over .*manifest.csv"):
+        others = [model.predict(corpora / name) for name in ("raw/speech", "raw/speech/manifest.csv", "speech")]
     stereo = [torch.from_numpy(np.stack([array, array])) for array in arrays]
     for found in (alone, *others, model.predict(arrays, rate=16_000), model.predict(stereo, rate=16_000)):
         assert np.allclose(chances(found), expected, atol=1e-4)
@@ -177,3 +180,71 @@ def test_the_api_prepares_trains_and_scores(corpora, tiny_encoder, tmp_path):
         model.predict(np.zeros(16_000))
     with pytest.raises(novadist.NovadistError, match="heldout=3"):
         novadist.prepare(corpora / "raw/bursts", tmp_path / "other", heldout=3)
+
+
+def test_a_folder_has_each_file_read_or_mentioned(folder, model, tmp_path, capsys):
+    read = [save(tmp_path / f"a.{kind}", media(kind, beeps([0], 1))) for kind in ("flv", "mkv", "ts")]
+    others = [save(tmp_path / name, encoded(voice())) for name in ("deep/notes.txt", "take 2", ".hidden.wav")]
+    printed = run(capsys, "predict", folder, tmp_path, "--format", "json")
+    assert [row["path"] for row in json.loads(printed.out)] == list(map(str, read))
+    with pytest.warns(UserWarning, match="passed over") as warned:
+        assert len(model.predict(tmp_path)) == len(read)
+    for text in printed.err, str(warned[0].message):
+        assert [line.split(": ")[0] for line in text.splitlines()] == [f"passed over {file}" for file in others]
+
+
+def test_a_manifest_picks_a_channel(folder, model, tmp_path, capsys):
+    save(tmp_path / "call.wav", encoded(np.stack([voice(1), voice(2), 0 * voice()], axis=1)))
+    manifest = save(tmp_path / "calls.csv", b"path,channel\ncall.wav,1\ncall.wav,0\ncall.wav,2\n")
+    found = model.predict(manifest)
+    assert [row.channel for row in found] == [row.channel for row in model.timeline(manifest)] == [1, 0, 2]
+    assert np.allclose(chances(found[:2]), chances(model.predict([voice(2), voice(1)], rate=16_000)), atol=1e-5)
+    assert found[2].label == "silence"
+    run(capsys, "predict", folder, manifest, "-o", tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet")["channel"].to_pylist() == [1, 0, 2]
+    column = [line.split()[0] for line in run(capsys, "predict", folder, manifest).out.splitlines()]
+    assert column == ["channel", "1", "0", "2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("a.CSV", lambda file: list(csv.DictReader(file))),
+        ("a.tsv", lambda file: list(csv.DictReader(file, delimiter="\t"))),
+        ("a.json", json.load),
+        ("a.ndjson", lambda file: list(map(json.loads, file))),
+    ],
+)
+def test_a_file_has_the_format_that_its_name_says(folder, files, name, read, tmp_path, capsys):
+    run(capsys, "predict", folder, *files[:2], "-o", tmp_path / name)
+    with (tmp_path / name).open() as file:
+        assert [row["path"] for row in read(file)] == list(map(str, files[:2]))
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "options", "message"),
+    [
+        *[("predict", name, [], "would not be a true") for name in ("a.xlsx", "a.csv.gz", "a.srt", "a.npy")],
+        ("predict", "a.xlsx", ["--format", "csv"], "End its name in .csv"),
+        ("predict", "a.txt", ["--format", "parquet"], "End its name in .parquet"),
+        ("predict", "a.csv", ["--format", "jsonl"], "contradicts"),
+        *[("suggest", name, [], "End its name in .csv") for name in ("a.xlsx", "a.parquet", "a.json")],
+    ],
+)
+def test_a_name_of_another_format_is_refused_before_any_work(command, name, options, message, tmp_path, capsys):
+    missing = tmp_path / "missing"
+    assert message in run(capsys, command, missing, missing, "-o", tmp_path / name, *options, code=1).err
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_control_character_reaches_the_terminal(folder, corpora, tmp_path, capsys):
+    evil = "\x1b[2J\x9b31m\x07\x7f\r\u202e"
+    edited(shutil.copytree(folder, tmp_path / "model") / "model.json", '"anger"', json.dumps(f"anger{evil}"))
+    for name, content in {"a.wav": encoded(voice()), "b.wav": b"", "c.txt": b""}.items():
+        save(tmp_path / "audio" / f"{evil}{name}", content)
+    formats = ("table", "csv", "tsv", "json", "jsonl")
+    printed = [run(capsys, "predict", tmp_path / "model", tmp_path / "audio", "--format", f, code=1) for f in formats]
+    printed.append(run(capsys, "suggest", tmp_path / "model", corpora / "speech", "-o", tmp_path / f"{evil}.csv"))
+    for out, err in printed:
+        assert "[2J" in out + err
+        assert not set(out + err) & set("\x1b\x9b\x07\x7f\r\u202e")

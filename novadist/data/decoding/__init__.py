@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+from soundfile import SoundFile
 
 from novadist.data.decoding.blocks import AudioError, Block, check_duration
 from novadist.data.decoding.headers import Kind, examine
@@ -56,17 +57,11 @@ def _blocks(file: IO[bytes], path: Path | None, start: float, end: float | None)
     sound = None if kind is Kind.UNCOUNTED_MP3 else open_sound(file)
     if sound is not None:
         with sound:
-            short = fits_one_block(sound) and not start
-            if sound.format != "OGG":
-                # In MP3 it also garbles the samples after a seek, and soundfile seeks between blocks.
-                suits = short or not sound.subtype.startswith("MPEG")
-            else:
-                if short and end is None and kind is Kind.SINGLE_OGG:
-                    with suppress(AudioError):  # a gap shows as a file that ends early, before any block is given
-                        yield from sndfile_blocks(sound, start, end)
-                        return
-                suits = _is_plain_ogg(file, path, sound.frames / sound.samplerate)
-            if suits:
+            if kind is Kind.SINGLE_OGG and fits_one_block(sound) and not start and end is None:
+                with suppress(AudioError):  # a gap shows as a file that ends early, before any block is given
+                    yield from sndfile_blocks(sound, start, end)
+                    return
+            elif _suits_libsndfile(sound, file, path, start):
                 yield from sndfile_blocks(sound, start, end)
                 return
     from novadist.data.decoding.ffmpeg import ffmpeg_blocks  # only the less common formats wait for its import
@@ -74,11 +69,17 @@ def _blocks(file: IO[bytes], path: Path | None, start: float, end: float | None)
     yield from ffmpeg_blocks(file, path, start, end, counted_mp3=kind is Kind.COUNTED_MP3)
 
 
-def _is_plain_ogg(file: IO[bytes], path: Path | None, seconds: float) -> bool:
-    """libsndfile closes gaps, and reads only the first of several streams. But its seeks are the more exact."""
-    from novadist.data.decoding.ffmpeg import scan
+def _suits_libsndfile(sound: SoundFile, file: IO[bytes], path: Path | None, start: float) -> bool:
+    if sound.subtype.startswith("MPEG"):  # it garbles the samples after a seek, and soundfile seeks between blocks
+        return fits_one_block(sound) and not start
+    if (sound.format, sound.subtype) == ("WAV", "GSM610"):  # only FFmpeg can seek in a long call
+        return start < 60
+    if sound.format != "OGG":
+        return True
+    from novadist.data.decoding.scan import scan
 
+    # It closes gaps, and reads only the first of several streams. But its seeks are the more exact.
     position = file.tell()
     found = scan(file, path)
     file.seek(position)  # libsndfile shares it
-    return found.tracks == 1 and found.steady and abs(found.seconds - seconds) < 0.15
+    return found.tracks == 1 and found.steady and abs(found.seconds - sound.frames / sound.samplerate) < 0.15

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
@@ -45,7 +46,7 @@ class Clock:
     def packets(self, since: float) -> Iterator[Any]:
         """From where the container stands, which is at about `since` on its clock."""
         if not self.timestamped:
-            yield from self.container.demux(self.track)
+            yield from self._demuxed(self.track)
             return
         sound, picture = _TrackClock(-math.inf, since), _TrackClock(-math.inf, since)
         for packet, following in pairwise(chain(self._sound_packets(picture), [None])):
@@ -56,18 +57,28 @@ class Clock:
                 after = math.inf if following is None or following.pts is None else following.pts * tick + sound.offset
                 if abs(after - sound.end) < 0.5 and abs(time - after) > 1:  # one damaged timestamp
                     time = sound.end
-                elif self._is_restart(sound, time):
-                    beside_picture = time - sound.offset + picture.offset
-                    together = abs(beside_picture - self.picture_end) < INTERLEAVING and beside_picture > sound.last
-                    moved = beside_picture if together else sound.end
+                elif abs(time - sound.end) > TOLERANCE:
+                    moved = self._after_leap(time, sound, picture)
                     self.restarted = self.restarted or abs(moved - time) > TOLERANCE
                     sound.offset, time = sound.offset + moved - time, moved
                 sound.last, sound.end = time, time + (packet.duration or 0) * tick
                 packet.pts = packet.dts = round(time / tick)
             yield packet
 
+    def _after_leap(self, time: float, sound: _TrackClock, picture: _TrackClock) -> float:
+        """Where sound belongs that does not follow on: beside its picture, else at its time, unless that restarts."""
+        beside = time - sound.offset + picture.offset
+        if abs(beside - self.picture_end) < INTERLEAVING and beside > sound.last:
+            return beside
+        return sound.end if self._is_restart(sound, time) else time
+
+    def _demuxed(self, *tracks: Any) -> Iterator[Any]:
+        with suppress(IndexError):  # PyAV's, after the last packet, if a track appeared midway
+            # An empty packet that only carries metadata is refused by decoders. The one with no buffer flushes them.
+            yield from (packet for packet in self.container.demux(tracks) if packet.size or not packet.buffer_ptr)
+
     def _sound_packets(self, picture: _TrackClock) -> Iterator[Any]:
-        for packet in self.container.demux([self.track, self.picture] if self.picture else self.track):
+        for packet in self._demuxed(self.track, self.picture) if self.picture else self._demuxed(self.track):
             if packet.stream.index == self.track.index:
                 yield packet
             elif packet.dts is not None and not packet.is_discard:  # pictures are stored in the order of decoding

@@ -43,6 +43,12 @@ def open_container(file: IO[bytes], path: Path | None) -> Any:
     raise AudioError("no audio track")
 
 
+def damaged(error: av.FFmpegError) -> AudioError:
+    if isinstance(error, av.error.PatchWelcomeError):
+        return AudioError("in a form that FFmpeg does not decode, such as unlike Ogg files joined end to end")
+    return AudioError(f"truncated or damaged ({error.strerror})")
+
+
 def format_name(container: Any) -> str:
     return str(container.format.name).partition(",")[0]
 

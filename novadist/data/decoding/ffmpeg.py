@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import chain, groupby
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import av
 import numpy as np
 
-from novadist.data.decoding.blocks import AudioError, Block, as_float, block_frames, check_duration, truncated
+from novadist.data.decoding.blocks import Block, as_float, block_frames, check_duration, truncated
 from novadist.data.decoding.clock import TOLERANCE, Clock, placed
-from novadist.data.decoding.containers import format_name, open_container
+from novadist.data.decoding.containers import damaged, format_name, open_container
+from novadist.data.decoding.scan import scan
 
 # Sound files in these hold a few packets that do not decode: tags between frames, or a capture's first, partial one.
 LOOSELY_PACKED = {"mp3", "mpeg", "mpegts", "flv", "live_flv", "avi"}
@@ -22,14 +22,6 @@ PRE_ROLL = 1.0
 SHORTEST_TAIL = 0.5
 
 Frames = Iterator[tuple[float | None, Block]]
-
-
-class Scan(NamedTuple):
-    seconds: float
-    """Of sound, gaps not counted."""
-    tracks: int
-    steady: bool
-    """Whether one clock runs throughout. If not, seeking goes astray."""
 
 
 def ffmpeg_blocks(
@@ -52,7 +44,7 @@ def ffmpeg_blocks(
                     yield from _gathered(placed(frames, start, end))
                     return
     except av.FFmpegError as error:
-        raise _damaged(error) from error
+        raise damaged(error) from error
 
 
 def _can_seek(clock: Clock, file: IO[bytes], path: Path | None) -> bool:
@@ -61,36 +53,6 @@ def _can_seek(clock: Clock, file: IO[bytes], path: Path | None) -> bool:
     if clock.joinable or format_name(clock.container) == "aac":
         return path is not None and scan(file, path).steady
     return True
-
-
-def scan(file: IO[bytes], path: Path | None) -> Scan:
-    """One look at all of a file's packets, without decoding. On a disk it serves all of the file's spans."""
-    if path:
-        return _scan_once(path, path.stat().st_ctime_ns)
-    try:
-        with open_container(file, None) as container:
-            clock = Clock(container)
-            ticks, rates, raw_aac = 0, set(), format_name(container) == "aac"
-            for packet in clock.packets(clock.start):
-                ticks += packet.duration or 0
-                if raw_aac and packet.size > 2:  # FFmpeg times all frames by one rate, though each header has its own
-                    rates.add(bytes(packet)[2] & 0x3C)
-            steady = not clock.restarted and len(rates) <= 1
-            return Scan(float(ticks * clock.track.time_base), len(container.streams), steady)
-    except av.FFmpegError as error:
-        raise _damaged(error) from error
-
-
-@lru_cache(256)
-def _scan_once(path: Path, changed: int) -> Scan:
-    with path.open("rb") as file:
-        return scan(file, None)
-
-
-def _damaged(error: av.FFmpegError) -> AudioError:
-    if isinstance(error, av.error.PatchWelcomeError):
-        return AudioError("in a form that FFmpeg does not decode, such as unlike Ogg files joined end to end")
-    return AudioError(f"truncated or damaged ({error.strerror})")
 
 
 def _duration(container: Any, track: Any) -> float:

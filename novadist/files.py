@@ -1,16 +1,17 @@
 """Files and folders that appear whole or not at all, and the versions of stored formats."""
 
 import json
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from novadist.errors import NovadistError
+from novadist.storage.disk_errors import ANOTHER_TMPDIR, explaining_disk_errors
 from novadist.storage.growing import sync
 from novadist.storage.places import Place, remove, scratch
 from novadist.storage.s3 import S3Path
+from novadist.storage.temporary import DRAFTS, draft_for
 
 
 class NewerFormatError(NovadistError):
@@ -24,27 +25,26 @@ def atomic(path: Place, durable: bool = False) -> Iterator[Path]:
     If `durable`, it then outlasts a power cut too.
     """
     if isinstance(path, S3Path):
-        with scratch(path.name) as draft:
+        with scratch(path.name) as draft, explaining_disk_errors(draft, ANOTHER_TMPDIR):
             yield draft
             path.upload(draft)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield draft
-        for written in [*draft.rglob("*"), draft] if durable else []:
-            sync(written)
-        draft.replace(path)
+    with explaining_disk_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft_for(path) as draft:
+            yield draft
+            for written in [*draft.rglob("*"), draft] if durable else []:
+                sync(written)
+            draft.replace(path)
         if durable:
             sync(path.parent)
-    finally:
-        remove(draft)
 
 
 def remove_drafts(folder: Place) -> None:
-    """Delete what `atomic` left in `folder` when a process was killed. For the folder's one writer."""
-    for draft in folder.glob(".*.partial") if isinstance(folder, Path) else []:
-        remove(draft)
+    """Delete what `atomic` left in `folder` when a process was killed, on any machine. For the folder's one writer."""
+    for draft in folder.glob(DRAFTS) if isinstance(folder, Path) else []:
+        with suppress(OSError):  # another user's draft only takes room
+            remove(draft)
 
 
 def write_description(folder: Place, kind: str, version: int, content: dict[str, Any]) -> None:

@@ -6,9 +6,15 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from novadist import __version__
+from novadist.cli.signals import Terminated, unwinding_on_signals
+from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
+from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.storage.temporary import remove_abandoned
 
 # Each is a module in this package, with `add_arguments(parser)` and `run(arguments) -> exit code`.
 COMMANDS = {
@@ -25,8 +31,30 @@ COMMANDS = {
 }
 
 
+def _printable_lines(message: str) -> str:
+    return "\n".join(map(printable, message.split("\n")))
+
+
+def _say(message: str) -> None:
+    """Messages quote users' names and labels, which the terminal must not obey."""
+    with suppress(OSError):  # after SIGHUP there is no terminal
+        print(_printable_lines(message), file=sys.stderr)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(_printable_lines(message))
+
+
+def _run(name: str, arguments: list[str]) -> int:
+    command = importlib.import_module(f"novadist.cli.{name}")
+    parser = _Parser(prog=f"novadist {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    return int(command.run(parser.parse_intermixed_args(arguments)))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="novadist",
         description="Speech emotion recognition for languages with no emotion labels.",
         epilog="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
@@ -38,20 +66,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     chosen = parser.parse_args(argv or ["--help"])
 
-    command = importlib.import_module(f"novadist.cli.{chosen.command}")
-    command_parser = argparse.ArgumentParser(prog=f"novadist {chosen.command}", description=COMMANDS[chosen.command])
-    command.add_arguments(command_parser)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     try:
-        return int(command.run(command_parser.parse_intermixed_args(chosen.arguments)))
-    except BrokenPipeError:
-        # The reader, such as `head`, has enough. Python's last flush must not complain either.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with unwinding_on_signals(), explaining_disk_errors():
+            remove_abandoned()
+            status = _run(chosen.command, chosen.arguments)
+            sys.stdout.flush()  # here, where a full disk still gets its message
+            return status
+    except BrokenPipeError:  # the reader, such as `head`, has enough
         return 141
     except (NovadistError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        _say(f"error: {error}")
         return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as interrupt:
+        _say("Interrupted.")
+        return 128 + interrupt.signal_number if isinstance(interrupt, Terminated) else 130
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python's last flush must not complain as well
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

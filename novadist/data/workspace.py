@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from novadist.errors import NovadistError
-from novadist.storage.places import Place
+from novadist.files import remove_drafts
+from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.storage.places import Place, remove
 
 UNFINISHED = ".unfinished"
 SHARDS = "shards"
@@ -27,16 +29,21 @@ def workspace(out: Path) -> Iterator[Path]:
 
     work = out / UNFINISHED
     check_free(out)
-    work.mkdir(parents=True, exist_ok=True)
-    try:
-        # The wait is for the workers of a killed attempt to go.
-        with FileLock(work / "lock", timeout=1):
-            check_free(out)
-            if (out / SHARDS).exists():  # the last attempt stopped while it was publishing
-                (out / SHARDS).rename(work / SHARDS)
-            yield work
-    except Timeout as error:
-        raise NovadistError(f"Another novadist prepare is writing to {out}.") from error
+    with explaining_disk_errors(out):
+        work.mkdir(parents=True, exist_ok=True)
+        try:
+            # The wait is for the workers of a killed attempt to go.
+            with FileLock(work / "lock", timeout=1):
+                check_free(out)
+                if (out / SHARDS).exists():  # the last attempt stopped while it was publishing
+                    (out / SHARDS).rename(work / SHARDS)
+                try:
+                    yield work
+                finally:
+                    for folder in (out, work, work / SHARDS):  # workers are killed, and delete nothing themselves
+                        remove_drafts(folder)
+        except Timeout as error:
+            raise NovadistError(f"Another novadist prepare is writing to {out}.") from error
     shutil.rmtree(work)
 
 
@@ -44,5 +51,5 @@ def publish_shards(work: Path, names: set[str]) -> None:
     """Move these shards into view, and drop what attempts with other inputs left."""
     for file in (work / SHARDS).iterdir():
         if f"{SHARDS}/{file.name}" not in names:
-            file.unlink()
+            remove(file)
     (work / SHARDS).rename(work.parent / SHARDS)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from novadist.errors import NovadistError
 
-_FORBIDDEN = "{place} cannot be used: permission denied. Check its and its folder's permissions, or {remedy}."
-_MESSAGES = {
+_FORBIDDEN = "Could not use {place}: permission denied. Check its permissions and its folder's, or {remedy}."
+_MESSAGES: dict[int | None, str] = {
     errno.ENOSPC: "Could not write {place}: the disk is full (No space left on device). Free some space, or {remedy}.",
     errno.EDQUOT: "Could not write {place}: your disk quota is used up. Free some space, or {remedy}.",
     errno.EFBIG: "Could not write {place}: the file is too large for its disk or for `ulimit -f`. "
@@ -24,6 +24,13 @@ ANOTHER_TMPDIR = "set TMPDIR to another folder"
 
 class DiskError(NovadistError, OSError):
     """Also an OSError with its `errno`, for callers that can do without the disk."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return DiskError, self.args, {"errno": self.errno}
+
+    def saying(self, place: Path | str, remedy: str) -> str:
+        """The message, from a caller who knows the place or the remedy better."""
+        return _MESSAGES[self.errno].format(place=place, remedy=remedy) if self.errno in _MESSAGES else str(self)
 
 
 def _number(error: Exception) -> int | None:

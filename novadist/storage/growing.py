@@ -1,13 +1,11 @@
 """Files that are appended to, which an object on S3 cannot be."""
 
 import os
-import shutil
-import tempfile
 import weakref
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from novadist.storage.places import Place
+from novadist.storage.places import Place, scratch
 from novadist.storage.s3 import S3Path
 
 
@@ -17,8 +15,9 @@ class GrowingFile:
     def __init__(self, place: Place) -> None:
         self.place = place
         if isinstance(place, S3Path):
-            self.path = Path(tempfile.mkdtemp(prefix="novadist-")) / place.name
-            weakref.finalize(self, shutil.rmtree, self.path.parent, ignore_errors=True)
+            lifetime = ExitStack()
+            self.path = lifetime.enter_context(scratch(place.name))
+            weakref.finalize(self, lifetime.close)
             with suppress(FileNotFoundError):
                 place.download(self.path)
         else:

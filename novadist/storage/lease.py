@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from novadist.errors import NovadistError
+from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.places import Place
 from novadist.storage.s3 import S3Path, StoreError
 
@@ -53,11 +54,10 @@ def _leased(folder: S3Path, refusal: str) -> Iterator[None]:
         raise
     finally:
         ended.set()
-        if reachable:  # otherwise the lease runs out by itself
-            if renewer.is_alive():
-                renewer.join()
-            with suppress(StoreError):
-                mine.remove()
+        if reachable and renewer.is_alive():
+            renewer.join()
+        with suppress(StoreError):  # the lease then runs out by itself
+            mine.remove(patient=reachable)
 
 
 @contextmanager
@@ -67,9 +67,10 @@ def held(folder: Place, refusal: str) -> Iterator[None]:
         with _leased(folder, refusal):
             yield
         return
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
+        with explaining_disk_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise NovadistError(refusal) from error
     with lock:

@@ -4,13 +4,14 @@ import hashlib
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from novadist.errors import NovadistError
+from novadist.storage.disk_errors import ANOTHER_TMPDIR, explaining_disk_errors
 from novadist.storage.s3 import SCHEME, S3Path
+from novadist.storage.temporary import temporary_folder
 
 Place = Path | S3Path
 
@@ -72,8 +73,10 @@ def remove(place: Place) -> None:
 @contextmanager
 def scratch(name: str) -> Iterator[Path]:
     """A free path on this machine. What is written there is deleted after the block."""
-    with tempfile.TemporaryDirectory(prefix="novadist-") as folder:
-        yield Path(folder) / name
+    with ExitStack() as stack:
+        with explaining_disk_errors(remedy=ANOTHER_TMPDIR):
+            folder = stack.enter_context(temporary_folder("novadist-"))
+        yield folder / name
 
 
 @contextmanager

@@ -5,14 +5,18 @@ then finds the file unlocked deletes the folder.
 """
 
 import fcntl
+import functools
 import os
+import secrets
 import shutil
 import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+DRAFTS = ".*.partial"
 _LOCK = ".novadist-lock"
 
 
@@ -34,7 +38,7 @@ def _delete(folder: Path) -> None:
 
 
 def remove_abandoned(parent: str | Path | None = None, pattern: str = "*") -> None:
-    """Delete this user's temporary folders whose process is gone. `parent` is by default the system's place for them."""
+    """Delete this user's temporary folders whose process is gone. `parent` is by default the system's."""
     with suppress(OSError):
         for folder in list(Path(parent or tempfile.gettempdir()).glob(pattern)):
             with suppress(OSError):  # locked, or no folder of ours
@@ -51,15 +55,21 @@ def remove_abandoned(parent: str | Path | None = None, pattern: str = "*") -> No
 @contextmanager
 def locked_folder(prefix: str, parent: str | Path | None = None, suffix: str = "") -> Iterator[Path]:
     """A new folder for this user alone. It is deleted after the block or, failing that, by `remove_abandoned`."""
-    folder = Path(tempfile.mkdtemp(suffix, prefix, parent)).absolute()
+    # Named before it is made, unlike with mkdtemp, so that Ctrl-C at any moment finds a name to delete.
+    folder = Path(parent or tempfile.gettempdir()).absolute() / f"{prefix}{secrets.token_urlsafe(6)}{suffix}"
     try:
+        folder.mkdir(mode=0o700)
         with (folder / _LOCK).open("wb", buffering=0) as lock:
             with suppress(OSError):  # where there are no locks it stays unsigned, and so is left alone
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 lock.write(_signature(folder))
             yield folder
     finally:
-        _delete(folder)
+        try:
+            _delete(folder)
+        except KeyboardInterrupt:
+            _delete(folder)
+            raise
 
 
 @contextmanager
@@ -68,3 +78,17 @@ def temporary_folder(prefix: str, parent: str | None = None) -> Iterator[Path]:
     remove_abandoned(parent)
     with locked_folder(prefix, parent) as folder:
         yield folder
+
+
+@contextmanager
+def draft_for(path: Path) -> Iterator[Path]:
+    """A free path on the disk of `path`, from which a rename can put a file or a folder in its place."""
+    # Not for each file: listing a folder of many thousands takes longer than writing one.
+    _remove_drafts_once(path.parent, time.monotonic() // 5)
+    with locked_folder(f".{path.name[:50]}.", path.parent, ".partial") as folder:
+        yield folder / path.name
+
+
+@functools.lru_cache(maxsize=64)
+def _remove_drafts_once(parent: Path, period: float) -> None:
+    remove_abandoned(parent, DRAFTS)

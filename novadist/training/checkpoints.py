@@ -86,14 +86,15 @@ class Checkpoints:
                     pass
             return
         remove_drafts(self.folder)
-        # Damaged ones must not count among those kept. Later ones are from a worker that was replaced as it wrote.
-        for stale in {*self._damaged, *(found for found in self.steps() if found >= step)}:
-            remove(self.at(stale).folder)
-        self._damaged.clear()
+        remove(self.at(step).folder)
         with atomic(self.at(step).folder, durable=True) as draft:
             draft.mkdir()
             for part, tensors in parts.items():
                 save_file({name: tensor.cpu().contiguous() for name, tensor in tensors}, draft / f"{part}.safetensors")
             write_description(draft, "checkpoint", VERSION, {"step": step, "sha256": _digests(draft)})
-        for old in self.steps()[: -self.keep]:
-            remove(self.at(old).folder)
+        # Damaged ones must not count among those kept. Later ones are from a worker that was replaced as it wrote.
+        others = [found for found in self.steps() if found != step]
+        sound = [found for found in others if found < step and found not in self._damaged]
+        for stale in sorted(set(others) - set([*sound, step][-self.keep :])):
+            remove(self.at(stale).folder)
+        self._damaged.clear()

@@ -1,6 +1,7 @@
 """All that a run keeps as it goes, and takes up again after an interruption."""
 
 import logging
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from novadist.collectives import Collectives
 from novadist.errors import NovadistError
 from novadist.files import atomic, write_description
+from novadist.storage.disk_errors import ANOTHER_TMPDIR, DiskError, explaining_disk_errors
 from novadist.training.checkpoints import Checkpoints
 from novadist.training.engine import Engine
 from novadist.training.events import EventLog
@@ -51,13 +53,18 @@ class Journal:
 
     @contextmanager
     def _writing(self, what: str) -> Iterator[None]:
+        place, then = f"{what} in {self.job.folder}", "the same command continues from the last checkpoint."
         try:
-            yield
+            with explaining_disk_errors():
+                yield
         except (OSError, SafetensorError) as error:
-            raise NovadistError(
-                f"Could not write {what} in {self.job.folder}: {error}\n"
-                "Once that is mended, the same command continues from the last checkpoint."
-            ) from error
+            if isinstance(error, DiskError) and isinstance(self.job.folder, Path):
+                reason = error.saying(place, "move the run's folder and change run.dir")
+            elif isinstance(error, DiskError):
+                reason = error.saying(f"{place}, by way of {tempfile.gettempdir()}", ANOTHER_TMPDIR)
+            else:
+                reason = f"Could not write {place}: {error}"
+            raise NovadistError(f"{reason}\nOnce that is mended, {then}") from error
 
     def _is_due(self, step: int) -> bool:
         run, age = self.job.config.run, time.monotonic() - self._last_saved

@@ -1,12 +1,14 @@
 """The frames of one dataset under one frozen encoder, kept on disk.
 
-A chunk is the raw frames of all windows of `CHUNK_CLIPS` consecutive clips. Frame counts follow from the index,
-so a chunk needs no header, and workers or runs that write the same chunk write the same bytes.
-With a store on S3, a chunk that one machine has computed is fetched by the others.
+A chunk is the raw frames of all windows of `CHUNK_CLIPS` consecutive clips, and then their CRC-32. Frame counts
+follow from the index, so a chunk needs no header, and workers or runs that write the same chunk write the same
+bytes. With a store on S3, a chunk that one machine has computed is fetched by the others.
 """
 
 import functools
 import hashlib
+import logging
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,9 +22,12 @@ from novadist.data.dataset import Dataset, read_clips
 from novadist.data.options import DataOptions
 from novadist.data.windows import Windows
 from novadist.files import atomic
+from novadist.storage.s3 import StoreError
 
-VERSION = 1
+VERSION = 1  # a chunk with no checksum has another size, and so is replaced where it lies
 CHUNK_CLIPS = 32
+_CHECKSUM_BYTES = 4
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,8 @@ class FeatureCache:
         self._window_frames = extractor.frame_counts(windows.lengths(samples))
         self._starts = np.concatenate([[0], (self._window_frames * windows.counts(samples)).cumsum()])
         self._mapped = functools.lru_cache(maxsize=4096)(self._map)
-
-    @staticmethod
-    def chunks_of(rows: np.ndarray) -> list[int]:
-        return np.unique(rows // CHUNK_CLIPS).tolist()
+        self._whole: dict[int, bool] = {}
+        self._shares = True
 
     def _rows(self, chunk: int) -> range:
         return range(chunk * CHUNK_CLIPS, min((chunk + 1) * CHUNK_CLIPS, len(self.dataset)))
@@ -64,35 +67,80 @@ class FeatureCache:
         """In bytes."""
         rows = self._rows(chunk)
         frames = int(self._starts[rows.stop] - self._starts[rows.start])
-        return frames * self.extractor.width * self.extractor.dtype.itemsize
+        return frames * self.extractor.width * self.extractor.dtype.itemsize + _CHECKSUM_BYTES
 
     def has(self, chunk: int) -> bool:
-        return self._path(chunk).is_file() and self._path(chunk).stat().st_size == self.size(chunk)
+        """Whether a file of the right size is there. Only `is_whole` looks into it."""
+        try:
+            return self._path(chunk).stat().st_size == self.size(chunk)
+        except OSError:
+            return False
+
+    def _name(self, chunk: int) -> bytes:
+        """The checksum covers it too, so that a chunk in another's place does not pass."""
+        return f"{self.folder.name} {chunk}".encode()
+
+    def is_whole(self, chunk: int) -> bool:
+        """A chunk is checked once in a run, so that reading it again costs nothing."""
+        if chunk not in self._whole:
+            if not self.has(chunk):
+                return False
+            try:
+                # Read and not mapped, since a bad sector under a mapping kills the process.
+                found, left = zlib.crc32(self._name(chunk)), self.size(chunk) - _CHECKSUM_BYTES
+                with self._path(chunk).open("rb") as file:
+                    while block := file.read(min(left, 2**20)):
+                        found, left = zlib.crc32(block, found), left - len(block)
+                    self._whole[chunk] = file.read() == found.to_bytes(_CHECKSUM_BYTES)
+            except OSError:
+                self._whole[chunk] = False
+        return self._whole[chunk]
 
     def fill(self, chunk: int) -> None:
+        """Fetch or compute the chunk, unless it is there and whole. Raises OSError if the disk does not take it."""
         path = self._path(chunk)
-        if self.store and not self.has(chunk):
-            with suppress(FileNotFoundError), atomic(path) as draft:
-                (self.store / path.name).download(draft)
-        if not self.has(chunk):
+        self._whole.pop(chunk, None)  # another worker may have mended it
+        if self.store and not self.is_whole(chunk):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                (self.store / path.name).download(path)
+                self._whole.pop(chunk, None)
+        if self.is_whole(chunk):
+            return
+        with atomic(path) as draft:  # first, so that nothing is computed for a folder that cannot be written
             clips = read_clips([(self.dataset, row) for row in self._rows(chunk)])
             crops = [crop for clip in clips for crop in self.windows.cut(clip)]
-            frames = self.extractor.encode(crops).cpu().contiguous()
-            with atomic(path) as draft:
-                draft.write_bytes(frames.view(torch.uint8).numpy().data)
-            if self.store:
+            frames = self.extractor.encode(crops).cpu().contiguous().view(torch.uint8).numpy().data
+            with draft.open("wb") as file:
+                file.write(frames)
+                file.write(zlib.crc32(frames, zlib.crc32(self._name(chunk))).to_bytes(_CHECKSUM_BYTES))
+        self._whole[chunk] = True
+        if self.store and self._shares:
+            try:
                 (self.store / path.name).upload(path)
+            except StoreError as error:  # this run has its copy
+                self._shares = False
+                log.warning("The features of %s stay on this machine. %s", self.dataset.path, error)
+
+    def drop(self, chunk: int) -> None:
+        with suppress(OSError):
+            self._path(chunk).unlink()
+        self._whole.pop(chunk, None)
 
     def _map(self, chunk: int) -> Tensor:
-        self.fill(chunk)  # where nodes do not share the cache's disk, another node made this chunk
         dtype = self.extractor.dtype
-        values = torch.from_file(
-            str(self._path(chunk)), shared=False, size=self.size(chunk) // dtype.itemsize, dtype=dtype
-        )
+        count = (self.size(chunk) - _CHECKSUM_BYTES) // dtype.itemsize
+        values = torch.from_file(str(self._path(chunk)), shared=False, size=count, dtype=dtype)
         return values.view(-1, self.extractor.width)
 
-    def read(self, row: int, window: int) -> Tensor:
-        """The frames (frames, width) of one window of one clip."""
+    def read(self, row: int, window: int) -> Tensor | None:
+        """The frames (frames, width) of one window of one clip, if they are on the disk and whole."""
         chunk, count = row // CHUNK_CLIPS, int(self._window_frames[row])
+        if not self.is_whole(chunk):
+            return None
         start = int(self._starts[row] - self._starts[chunk * CHUNK_CLIPS]) + window * count
-        return self._mapped(chunk)[start : start + count]
+        try:
+            return self._mapped(chunk)[start : start + count]
+        except RuntimeError:  # someone has emptied the cache meanwhile
+            self._whole.pop(chunk, None)
+            return None

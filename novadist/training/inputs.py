@@ -1,17 +1,16 @@
 """From clips to the frames that the trained layers take: through the frozen layers, or from their cache."""
 
 import hashlib
-import shutil
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from novadist.collectives import Collectives
-from novadist.data.cache import Extractor, FeatureCache
+from novadist.data.cache import CHUNK_CLIPS, Extractor, FeatureCache
 from novadist.data.clips import Clips
 from novadist.data.dataset import read_clips
 from novadist.data.loader import prefetched
@@ -21,7 +20,8 @@ from novadist.encoders.families import family
 from novadist.encoders.packing import pack, pooled_length
 from novadist.encoders.pretrained import load_pretrained
 from novadist.model.head import Given
-from novadist.progress import Listener, Progress
+from novadist.progress import Listener
+from novadist.training.caching import CachePlan
 from novadist.training.job import Job
 from novadist.training.start_from import saved_encoder
 
@@ -40,6 +40,7 @@ class Inputs:
         chosen = {"fp32": torch.float32, "bf16": torch.bfloat16}.get(job.config.train.precision)
         self.precision = chosen or native_precision(ranks.device)
         self.caches: list[FeatureCache] = []
+        self._plan: CachePlan | None = None
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -78,41 +79,51 @@ class Inputs:
         )
 
     def fill_cache(self, clips: Clips, listener: Listener, part: int = 0, parts: int = 1) -> None:
-        """Compute the features of `clips` once, shared among the ranks, unless they would take too much disk."""
-        data, ranks, extractor = self.job.config.data, self.ranks, self._extractor()
+        """Compute once, shared among the ranks, as many of the features of `clips` as the cache has room for."""
+        data = self.job.config.data
         if not data.cache_limit_gb or not (self.frozen or self.job.steps > self.job.steps_per_epoch):
             return
-        caches = [FeatureCache(data, dataset, self.windows, extractor) for dataset in self.job.datasets]
-        chunks = [(cache, c) for i, cache in enumerate(caches) for c in cache.chunks_of(clips.row[clips.dataset == i])]
-        data.cache_folder.mkdir(parents=True, exist_ok=True)
-        missing = [(cache, chunk) for cache, chunk in chunks if not cache.has(chunk)]
-        too_large = sum(cache.size(chunk) for cache, chunk in chunks) > data.cache_limit_gb * 1e9
-        no_room = sum(cache.size(chunk) for cache, chunk in missing) > 0.8 * shutil.disk_usage(data.cache_folder).free
-        # One decision for all, made before any of them writes.
-        if ranks.sum(torch.tensor(float(too_large or no_room))) > 0:
-            return
-        # A sweep has the `parts` filled side by side, before the trials that share them.
-        mine = [entry for entry in missing if entry[1] % parts == part][ranks.rank :: ranks.size]
-        for done, (cache, chunk) in enumerate(mine):
-            listener(Progress("features", done, len(mine)))
-            cache.fill(chunk)
-        if mine:
-            listener(Progress("features", len(mine), len(mine)))
-        ranks.wait()
-        self.caches = caches
+        caches = [FeatureCache(data, dataset, self.windows, self._extractor()) for dataset in self.job.datasets]
+        plan = CachePlan(self.job, caches, clips)
+        plan.fill(self.ranks, listener, part, parts)
+        self.caches, self._plan = caches, plan
 
-    def _read(self, clips: Clips) -> tuple[Clips, Frames | list[np.ndarray]]:
-        wanted = zip(clips.dataset.tolist(), clips.row.tolist(), clips.window.tolist(), strict=True)
-        if self.caches:
-            frames, lengths = pack([self.caches[dataset].read(row, window) for dataset, row, window in wanted])
+    def _read(self, clips: Clips) -> tuple[Clips, Frames | list[Tensor | np.ndarray]]:
+        """The batch's frames or, unless all are cached, each clip's frames or waveform."""
+        wanted = list(zip(clips.dataset.tolist(), clips.row.tolist(), clips.window.tolist(), strict=True))
+        found = [self.caches[dataset].read(row, window) if self.caches else None for dataset, row, window in wanted]
+        cached = [frames for frames in found if frames is not None]
+        if self.caches and len(cached) == len(wanted):
+            frames, lengths = pack(cached)
             # Pinned here, on the reader's thread, so that the copy to a GPU does not hold up the step.
             return clips, Frames(frames.pin_memory() if self.ranks.device.type == "cuda" else frames, lengths)
-        audio = read_clips([(self.job.datasets[dataset], row) for dataset, row, _ in wanted])
-        return clips, [self.windows.cut(clip)[window] for clip, window in zip(audio, clips.window, strict=True)]
+        lacking = [entry for entry, frames in zip(wanted, found, strict=True) if frames is None]
+        audio = read_clips([(self.job.datasets[dataset], row) for dataset, row, _ in lacking])
+        crops = (self.windows.cut(clip)[window] for clip, (_, _, window) in zip(audio, lacking, strict=True))
+        return clips, [next(crops) if frames is None else frames for frames in found]
+
+    def _completed(self, clips: Clips, parts: list[Tensor | np.ndarray]) -> Frames:
+        """Encode the waveforms among `parts`. Not for the reader's thread, since the step may use the encoder."""
+        frames = {place: part for place, part in enumerate(parts) if isinstance(part, Tensor)}
+        for place, (dataset, row) in enumerate(zip(clips.dataset.tolist(), clips.row.tolist(), strict=True)):
+            if place not in frames and self._plan and self._plan.keeps(dataset, row):
+                self._plan.mend(dataset, row)
+                if (mended := self.caches[dataset].read(row, int(clips.window[place]))) is not None:
+                    frames[place] = mended
+        waveforms = [(p, part) for p, part in enumerate(parts) if p not in frames and isinstance(part, np.ndarray)]
+        # Batches of cached features may be larger than the encoder has memory for.
+        for start in range(0, len(waveforms), CHUNK_CLIPS):
+            places, group = zip(*waveforms[start : start + CHUNK_CLIPS], strict=True)
+            encoded = self._encode(list(group))
+            frames.update(zip(places, encoded.frames.split(encoded.lengths), strict=True))
+        return Frames(*pack([frames[place].to(self.ranks.device) for place in range(len(parts))]))
 
     def stream(self, batches: Iterable[Clips]) -> Iterator[Given]:
         """The frames of each batch, on this rank's device."""
         for clips, read in prefetched(self._read, batches):
-            frames, lengths = read if isinstance(read, Frames) else self._encode(read)
+            if isinstance(read, Frames):
+                frames, lengths = read
+            else:
+                frames, lengths = self._completed(clips, read) if self.caches else self._encode(cast(list, read))
             domains = torch.from_numpy(clips.dataset).to(self.ranks.device, non_blocking=True)
             yield Given(frames.to(self.ranks.device, non_blocking=True), lengths, domains)

@@ -18,19 +18,18 @@ def run(arguments: argparse.Namespace) -> int:
     from novadist.errors import NovadistError
     from novadist.files import read_description
     from novadist.reports.run_page import run_page
-    from novadist.storage.places import as_place, on_disk
+    from novadist.storage.places import as_place
     from novadist.threads import sharing_cores
     from novadist.training import run_folder
-    from novadist.training.config import load_config
     from novadist.training.job import plan_job
+    from novadist.training.start_from import stored_config
     from novadist.training.summary import is_stored, score_again
 
     folder = as_place(arguments.run)
     described = read_description(folder, "run", run_folder.VERSION, "In a sweep or study, name trials/NUMBER/run.")
     if not (folder / "summary.json").exists():
         raise NovadistError(f"The run in {folder} has not finished, so it has no report.")
-    with on_disk(folder / "config.yaml") as path:
-        job = plan_job(load_config(str(path)).changed({"run.dir": str(folder)}))
+    job = plan_job(stored_config(folder).changed({"run.dir": str(folder)}))
     if changed := [key for key, value in described["identity"].items() if job.identity().get(key) != value]:
         raise NovadistError(f"The report needs the run's datasets and encoder, and these have changed: {changed[0]}.")
     results = score_again(job)

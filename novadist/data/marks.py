@@ -98,7 +98,10 @@ class Marks:
     def arrays(self) -> dict[str, np.ndarray]:
         levels = [contour.levels for contour in self.contours(np.flatnonzero(self.sampled))]
         found = {key: getattr(self, key) for key in ("checksum", "name", "first", "end", "sampled")}
-        return found | {"name_parts": np.array([self.name_parts]), "levels": np.concatenate([np.int16([]), *levels])}
+        return found | {
+            "name_parts": np.array([self.name_parts]),
+            "levels": np.concatenate([np.zeros(0, np.int16), *levels]),
+        }
 
     @staticmethod
     def from_arrays(arrays: dict[str, np.ndarray]) -> "Marks":

@@ -59,6 +59,9 @@ class LabelledAudio(NamedTuple):
     source: list[Marks]
     given: list[Marks]
 
+    def joined(self, other: "LabelledAudio") -> "LabelledAudio":
+        return LabelledAudio(self.source + other.source, self.given + other.given)
+
     def checksums(self) -> dict[str, np.ndarray]:
         return {
             name: np.unique(np.concatenate([np.zeros(0, np.int64), *(marks.checksum for marks in kind)]))
@@ -66,7 +69,7 @@ class LabelledAudio(NamedTuple):
         }
 
     def as_bytes(self) -> bytes:
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for kind, sets in self._asdict().items():
             # A chain of models with one source stores it once.
             distinct = {(marks.checksum.tobytes(), marks.name.tobytes()): marks for marks in sets}

@@ -8,11 +8,11 @@ from novadist.inference.card import with_scores
 from novadist.inference.saved import LABELLED_AUDIO, Calibration, read_model_description, write_model_description
 from novadist.reports import run_page
 from novadist.reports.table_files import write_text
-from novadist.storage.places import Place, on_disk, remove
-from novadist.training.config import load_config
+from novadist.storage.places import Place, remove
 from novadist.training.job import Job
 from novadist.training.run_folder import VERSION
 from novadist.training.scored_sets import labelled_audio
+from novadist.training.start_from import stored_config
 from novadist.training.summary import Results, is_stored, score_again
 
 log = logging.getLogger(__name__)
@@ -32,8 +32,7 @@ def update_model(folder: Place, job: Job, summary: dict[str, Any]) -> None:
 
 def _update_places(job: Job) -> None:
     """Corrected labels may be in a new folder, which `novadist report` must then read too."""
-    with on_disk(job.folder / "config.yaml") as path:
-        stored = load_config(str(path))
+    stored = stored_config(job.folder)
     places = {key: job.config.flat()[key] for key in ("data.source", "data.target", "data.labels")}
     if not places.items() <= stored.flat().items():
         write_text(job.folder / "config.yaml", stored.changed(places).as_yaml())

@@ -10,8 +10,9 @@ from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
 from novadist.evaluation.heldout import heldout_name
 from novadist.evaluation.leakage import Scorable, scorable
-from novadist.inference.saved import LabelledAudio, read_labelled_audio
+from novadist.inference.saved import LabelledAudio
 from novadist.training.job import Job
+from novadist.training.start_from import inherited_audio
 
 
 class ScoredSet(NamedTuple):
@@ -50,11 +51,8 @@ def labelled_audio(job: Job) -> LabelledAudio:
     def marks(clips: Clips) -> list[Marks]:
         return [Marks.of(job.datasets[i], clips.row[clips.dataset == i]) for i in np.unique(clips.dataset)]
 
-    start = job.config.train.start_from
-    earlier = read_labelled_audio(start) if start else LabelledAudio([], [])
-    return LabelledAudio(
-        marks(job.source) + earlier.source, marks(job.target[job.target.label != UNLABELLED]) + earlier.given
-    )
+    own = LabelledAudio(marks(job.source), marks(job.target[job.target.label != UNLABELLED]))
+    return own.joined(inherited_audio(start)) if (start := job.config.train.start_from) else own
 
 
 def scored_sets(job: Job) -> list[ScoredSet]:

@@ -5,9 +5,22 @@ import torch
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
-from novadist.inference.saved import WEIGHTS, model_folder, read_model_description, read_model_weights
-from novadist.storage.places import Place, sha256_of
-from novadist.training.config import Config
+from novadist.inference.saved import (
+    LABELLED_AUDIO,
+    WEIGHTS,
+    LabelledAudio,
+    model_folder,
+    read_labelled_audio,
+    read_model_description,
+    read_model_weights,
+)
+from novadist.storage.places import Place, as_place, on_disk, sha256_of
+from novadist.training.config import Config, load_config
+
+
+def stored_config(run: Place) -> Config:
+    with on_disk(run / "config.yaml") as path:
+        return load_config(str(path))
 
 
 def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec]:
@@ -27,6 +40,18 @@ def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec]:
     }
     spec = saved.encoder.model_copy(update={"digest": digest}).with_dropout(config.encoder.dropout)
     return config.changed(shape | {"train.start_from": str(folder)}), spec
+
+
+def inherited_audio(folder: Place) -> LabelledAudio:
+    """A model of the first release kept no record of the one that it started from, but its run's config names it."""
+    own, run = read_labelled_audio(folder), as_place(str(folder).removesuffix("/model"))
+    if (folder / LABELLED_AUDIO).exists() or not all((run / name).exists() for name in ("run.json", "config.yaml")):
+        return own
+    earlier = stored_config(run).train.start_from
+    if not earlier or not (earlier / WEIGHTS).exists():
+        return own
+    is_that_model = sha256_of(earlier / WEIGHTS) == read_model_description(folder).encoder.digest
+    return own.joined(inherited_audio(earlier)) if is_that_model else own
 
 
 def saved_encoder(folder: Place, spec: EncoderSpec, precision: torch.dtype) -> Encoder:

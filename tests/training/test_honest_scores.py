@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from sklearn.metrics import balanced_accuracy_score
 
 import novadist
@@ -68,8 +69,14 @@ def test_a_model_of_the_first_release_hands_on_its_checksums(train, corpora, tmp
     train(
         "first", f"data.source={corpora / 'speech'}", "data.source_split=all", "data.target=null", "adapt.method=none"
     )
-    (tmp_path / "first/model" / LABELLED_AUDIO).unlink()
-    text = train("second", f"train.start_from={tmp_path / 'first'}")
+    train("link", f"train.start_from={tmp_path / 'first'}")
+    for name in ("first", "link"):
+        (tmp_path / name / "model" / LABELLED_AUDIO).unlink()
+    # That release's link knew only its own source.
+    forgetful = weights(tmp_path / "link") | {"source_audio": torch.zeros(0, dtype=torch.int64)}
+    save_file({name: each.clone() for name, each in forgetful.items()}, tmp_path / "forgetful")
+    (tmp_path / "forgetful").replace(tmp_path / "link/model/weights.safetensors")
+    text = train("second", f"train.start_from={tmp_path / 'link'}")
     assert [found["dataset"] for found in summary(tmp_path / "second")["scores"]] == ["bursts"]
     for place in (text, *shown(tmp_path / "second")):
         assert "no honest score for speech (target)" in place

@@ -25,6 +25,7 @@ from tests.runtime.runs import (
     job_of,
     stop_after,
     trained,
+    wait_until,
 )
 from tests.storage.conftest import CREDENTIALS
 
@@ -177,4 +178,5 @@ def test_a_server_that_stays_away_ends_the_run_and_costs_no_checkpoint(server, s
         patch.setenv("NOVADIST_S3_PATIENCE_SECONDS", "1")
         launch(job)
     server.start()
-    assert [entry.name for entry in (bucket / "checkpoints").iterdir()] == ["step-000000002"]
+    # SeaweedFS answers a moment before it has started all its parts, and may list nothing until then.
+    assert [entry.name for entry in wait_until((bucket / "checkpoints").iterdir, 30)] == ["step-000000002"]

@@ -21,10 +21,11 @@ from threadpoolctl import ThreadpoolController
 
 from novadist.cores import usable_cores
 
-SAMPLE_SECONDS = 0.1
+SAMPLE_SECONDS = 0.2
 # The machine is busy if our threads, all together, queue for a core for this share of the time.
-BUSY_SHARE = 0.3
-BUSY_SECONDS = 3.0
+# On two quiet cores they reach 0.3, since the reader's thread needs its turns too.
+BUSY_SHARE = 0.5
+BUSY_SECONDS = 5.0
 
 
 def _queued_seconds() -> dict[str, float]:
@@ -43,7 +44,7 @@ class Contention:
         self._lock = threading.Lock()
         self._sampled = self._busy_until = -math.inf
         self._queued: dict[str, float] = {}
-        self._cpu = 0.0
+        self._cpu, self._crowded = 0.0, False
 
     def __call__(self) -> bool:
         with self._lock:
@@ -53,8 +54,11 @@ class Contention:
                 waited = sum(seconds - self._queued.get(thread, 0.0) for thread, seconds in queued.items())
                 # Threads that sleep also queue, to wake. So they are let spin again before the next verdict.
                 slept = self._sampled < self._busy_until and now < self._busy_until + 2 * SAMPLE_SECONDS
-                if not slept and waited > BUSY_SHARE * min(now - self._sampled, cpu - self._cpu):
-                    self._busy_until = now + BUSY_SECONDS
+                if not slept:
+                    crowded = waited > BUSY_SHARE * min(now - self._sampled, cpu - self._cpu)
+                    if crowded and self._crowded:  # once may be a burst of our own threads
+                        self._busy_until = now + BUSY_SECONDS
+                    self._crowded = crowded
                 self._sampled, self._queued, self._cpu = now, queued, cpu
             return now < self._busy_until
 

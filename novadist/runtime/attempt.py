@@ -88,7 +88,9 @@ def _cause(error: Exception, workers: int, share: Share) -> Exception:
         return WorkersLost(f"Worker {dead[0]} {'ran out of memory' if memory else 'was killed, or its node was lost'}.")
     if failures:
         return WorkersLost("A worker was killed, or the workers could not reach each other.")
-    return WorkersLost(f"Ray failed: {str(getattr(error, 'controller_failure', error)).strip().splitlines()[0]}")
+    cause = getattr(error, "controller_failure", error)
+    cause = getattr(cause, "cause", cause)  # a task's error begins with the task's name, in colour
+    return WorkersLost(f"Ray failed: {(str(cause).strip() or repr(cause)).splitlines()[0]}")
 
 
 @contextmanager

@@ -75,17 +75,19 @@ def test_the_machine_counts_as_busy_while_threads_queue(monkeypatch):
     is_busy, busy = Contention(), False
 
     def share_busy(spinning, sleeping):
-        """Over a minute in which threads queue for these shares of the time."""
+        """Over two minutes in which threads queue for these shares of the time."""
         nonlocal busy
         count = 0
         for _ in range(480):
-            clock.now, clock.queued = clock.now + 0.125, clock.queued + 0.125 * (sleeping if busy else spinning)
+            clock.now, clock.queued = clock.now + 0.25, clock.queued + 0.25 * (sleeping if busy else spinning)
             count += (busy := is_busy())
         return count / 480
 
-    assert share_busy(0.05, 0.5) == 0
-    assert share_busy(0.5, 0.5) > 0.9
-    assert share_busy(0.05, 0.5) < 0.06, "waking threads must not keep a quiet machine in the slower mode"
+    assert share_busy(0.3, 1) == 0
+    clock.queued += 0.25
+    assert share_busy(0.3, 1) == 0, "one burst is no sign"
+    assert share_busy(1, 1) > 0.9
+    assert share_busy(0.3, 1) < 0.06, "waking threads must not keep a quiet machine in the slower mode"
 
 
 def test_the_kernel_tells_how_long_each_thread_has_queued():

@@ -1,12 +1,12 @@
 """`python -m novadist.train` as users run it, on two workers of a private Ray."""
 
 import os
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
+import novadist
 from novadist.runtime.resources import this_machine
 from tests.runtime.runs import (
     ON_RAY,
@@ -60,7 +60,9 @@ def test_two_workers_match_one_process_quietly_and_call_nobody(small_run, tmp_pa
 
 
 def test_a_damaged_clip_on_one_worker_ends_the_job_with_its_cause(small_run, corpora, tmp_path, short_temp):
-    shard = sorted((shutil.copytree(corpora / "speech", tmp_path / "speech") / "shards").iterdir())[0]
+    # Unlabelled, or the command itself would read the clip, to see whether it may be scored.
+    target = novadist.prepare(corpora / "raw" / "speech", tmp_path / "speech", corpus="unlabelled")
+    shard = sorted((target.path / "shards").iterdir())[0]
     with shard.open("r+b") as file:
         file.seek(4000)
         file.write(b"rot")

@@ -181,7 +181,7 @@ def test_a_disk_that_takes_no_more_ends_the_run_and_keeps_the_last_checkpoint(
     before_step(monkeypatch, 4, lambda: monkeypatch.setattr(checkpoints, "save_file", save_without_room))
     assert main(words) == 1
     assert "Could not write a checkpoint" in (said := capsys.readouterr().err)
-    assert "File too large" in said
+    assert "the file is too large for its disk" in said
     assert kept(tmp_path) == [2, 3]
     monkeypatch.undo()
     assert main(words) == 0

@@ -1,5 +1,7 @@
 """Entropic optimal transport between classes and the clips of all workers."""
 
+from typing import NamedTuple
+
 import numpy as np
 import ot
 import torch
@@ -39,10 +41,19 @@ def marginal_error(labels: Tensor, shares: Tensor) -> float:
     return float((labels.mean(0) - shares.to(labels.device)).abs().sum())
 
 
-def soft_labels(cost: Tensor, shares: Tensor, options: AdaptOptions, ranks: Collectives) -> tuple[Tensor, Tensor]:
-    """Probabilities (clips, columns) from one plan over all ranks' clips: this rank's, and everyone's."""
+class Plan(NamedTuple):
+    mine: Tensor
+    """(clips, columns): probabilities for this rank's clips."""
+    everyone: Tensor
+    """The same for all ranks' clips."""
+    scale: Tensor
+    """What the costs were divided by."""
+
+
+def soft_labels(cost: Tensor, shares: Tensor, options: AdaptOptions, ranks: Collectives) -> Plan:
+    """One plan over all ranks' clips."""
     everyone, mine = ranks.gather(cost.detach().double())
     # Scaled by the largest cost, so that epsilon means the same at every curvature.
-    scaled = everyone / everyone.max().clamp_min(1e-300)
-    labels = sinkhorn(scaled, shares, options.epsilon, options.iterations, options.strictness) * len(everyone)
-    return labels[mine], labels
+    scale = everyone.max().clamp_min(1e-300)
+    labels = sinkhorn(everyone / scale, shares, options.epsilon, options.iterations, options.strictness) * len(everyone)
+    return Plan(labels[mine], labels, scale)

@@ -1,4 +1,5 @@
 import numpy as np
+import ot
 import pytest
 import torch
 from hypothesis import given
@@ -6,9 +7,12 @@ from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from torch.testing import assert_close
 
+from novadist.adaptation.method import Seen, Setting
+from novadist.adaptation.methods.nova import Adaptation
 from novadist.adaptation.options import AdaptOptions
 from novadist.adaptation.transport import marginal_error, soft_labels
 from novadist.collectives import Collectives
+from novadist.geometry.euclidean import Euclidean
 from tests.ranks import on_ranks
 
 PRIOR = torch.tensor([0.5, 0.3, 0.2], dtype=torch.float64)
@@ -25,20 +29,20 @@ def costs(seed, clips=16):
 @given(seed=st.integers(0, 999), scale=st.sampled_from([0.0, 1e-6, 1.0, 100.0, 1e6]), clips=st.integers(1, 40))
 def test_plans_meet_their_marginals_at_any_scale_of_cost(seed, scale, clips):
     options = balanced(epsilon=0.05, iterations=5000)
-    labels, _ = soft_labels(scale * costs(seed, clips), PRIOR, options, Collectives())
+    labels = soft_labels(scale * costs(seed, clips), PRIOR, options, Collectives()).mine
     assert_close(labels.sum(1), torch.ones(clips, dtype=torch.float64))
     assert_close(labels.mean(0), PRIOR, atol=1e-4, rtol=0)
 
 
 def test_the_error_of_an_unfinished_plan_is_reported():
-    labels, _ = soft_labels(costs(0), PRIOR, balanced(epsilon=0.05, iterations=1), Collectives())
+    labels = soft_labels(costs(0), PRIOR, balanced(epsilon=0.05, iterations=1), Collectives()).mine
     assert marginal_error(labels, PRIOR) == pytest.approx(float((labels.mean(0) - PRIOR).abs().sum()))
     assert marginal_error(labels, PRIOR) > 0.01
 
 
 def test_a_small_epsilon_gives_the_exact_assignment():
     cost, seats = costs(3, 10), np.repeat([0, 1, 2], [5, 3, 2])
-    labels, _ = soft_labels(cost, PRIOR, balanced(epsilon=1e-3, iterations=3000), Collectives())
+    labels = soft_labels(cost, PRIOR, balanced(epsilon=1e-3, iterations=3000), Collectives()).mine
     assert labels.argmax(1).tolist() == seats[linear_sum_assignment(cost.numpy()[:, seats])[1]].tolist()
 
 
@@ -48,3 +52,31 @@ def labels_of_my_share(ranks):
 
 def test_ranks_share_one_plan_even_when_one_has_no_clips():
     assert_close(torch.cat(on_ranks(3, labels_of_my_share)), soft_labels(costs(0), PRIOR, balanced(), Collectives())[0])
+
+
+@pytest.mark.parametrize("radius", [1.0, 30.0])
+def test_the_papers_transport_loss_takes_the_cost_that_sinkhorn_does(radius):
+    random = torch.Generator().manual_seed(0)
+    pooled, points = (radius * torch.randn(rows, 4, generator=random).double() for rows in (12, 3))
+    method = Adaptation(
+        Setting(
+            options=balanced(class_shares="source", transport_weight=1, iterations=2000),
+            geometry=Euclidean(),
+            classes=["a", "b", "c"],
+            source_prior=PRIOR,
+            target=None,
+            width=4,
+            seed=0,
+            ranks=Collectives(),
+        )
+    )
+    method.prototypes.points.copy_(points)
+    target = Seen(torch.zeros(12, 3), pooled.requires_grad_(), None, None, None, None, 12)
+    loss = method(target, target).losses["transport"]
+
+    cost = torch.cdist(pooled, points).square()
+    cost = cost / cost.max().detach()
+    plan = ot.sinkhorn(np.full(12, 1 / 12), PRIOR.numpy(), cost.detach().numpy(), 0.05)
+    expected = (torch.from_numpy(plan) * cost).sum()
+    assert_close(loss, expected.float(), atol=1e-5, rtol=1e-4)
+    assert_close(torch.autograd.grad(loss, pooled), torch.autograd.grad(expected, pooled), atol=1e-6, rtol=1e-3)

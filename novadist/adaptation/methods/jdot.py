@@ -18,7 +18,7 @@ class Adaptation(Method):
         distance = options.transport_weight * _squared_distances(target.pooled, sources)
         surprise = options.label_weight * -target.logits.log_softmax(1)[:, ranks.gather(source.labels)[0]]
         uniform = torch.full((len(sources),), 1 / len(sources), dtype=torch.float64)
-        mine, everyone = soft_labels(distance + surprise, uniform, options, ranks)
+        mine, everyone, _ = soft_labels(distance + surprise, uniform, options, ranks)
 
         # Gathered vectors carry no gradient, so each rank adds the pull on its own source clips, at no value.
         pull = (everyone[:, my_sources] * options.transport_weight * _squared_distances(targets, source.pooled)).sum()

@@ -24,12 +24,13 @@ class Adaptation(Method):
 
     def forward(self, source: Seen, target: Seen) -> Terms:
         options, cost = self.setting.options, self.prototypes(target.pooled)
-        labels, everyone = soft_labels(cost, self.shares, options, self.setting.ranks)
+        labels, everyone, scale = soft_labels(cost, self.shares, options, self.setting.ranks)
         health = {"marginal_error": marginal_error(everyone, self.shares)}
         if self.estimates:
             self.shares.copy_(floored(self.shares.lerp(everyone.mean(0), ESTIMATE_RATE)))
         # The plan is labels / n, and a constant: gradients flow through the cost and the classifier only.
-        transport = (labels * cost).sum().float() / target.total
+        # L_OPT takes the cost as Sinkhorn does. Unscaled, its gradient would drown the source's.
+        transport = (labels * cost / scale).sum().float() / target.total
         entropy = -(labels.float() * target.logits.log_softmax(1)).sum() / target.total
         return Terms(
             {"transport": options.transport_weight * transport, "soft_labels": options.label_weight * entropy}, health

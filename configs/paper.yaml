@@ -8,6 +8,7 @@ encoder:
   combine: mean
   pool_frames: 1
   level: false
+  normalise: false
 model:
   standardise: false
   geometry: hyperbolic
@@ -20,7 +21,6 @@ model:
   lens: true
 adapt:
   method: nova
-  keep_better: false
   class_shares: source
   strictness: 1
   flat_costs: false

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import rms_norm
 
 from novadist.encoders.convolution import taps_outermost
 from novadist.encoders.families import family
@@ -37,6 +38,8 @@ class Context(nn.Module):
     def forward(self, frames: Tensor, spans: Spans) -> tuple[Tensor, Spans]:
         with _computing_in(self.precision, frames.device):
             layers = self.transformer(frames, spans)
+        if self.spec.normalise:
+            layers = [rms_norm(layer.float(), layer.shape[1:]) for layer in layers]
         if self.spec.combine == "mean":
             frames = sum(layers[1:], start=layers[0].float()) / len(layers)
         else:

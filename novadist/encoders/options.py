@@ -38,7 +38,7 @@ class EncoderOptions(Options):
     """voc2vec, wavlm, wav2vec2, mms, mms-300m, hubert, whisper, whisper-SIZE, a Hub id or a local folder."""
     freeze: bool = True
     """Keep the pretrained weights. The convolutional front end is frozen either way."""
-    layers: Listed[Annotated[int | float | str, BeforeValidator(_layer_or_range)]] = Field(("0.25-0.6",), min_length=1)
+    layers: Listed[Annotated[int | float | str, BeforeValidator(_layer_or_range)]] = Field(("0.4-0.67",), min_length=1)
     """Numbers from 1, fractions of the depth (1.0 is the last layer), or ranges of either such as 6-14."""
     combine: Literal["mean", "concatenate"] = "mean"
     """How the outputs of several layers become one frame."""
@@ -46,6 +46,10 @@ class EncoderOptions(Options):
     """Average the 20 ms frames in even runs of at most this many."""
     level: bool = True
     """Scale each clip to one peak level first, so that a recording's gain does not matter."""
+    silent_tail: bool = True
+    """Let Whisper attend to silence after each clip, up to the 30 s that it was trained on."""
+    normalise: bool = True
+    """Scale every frame of each layer to one norm, so that a few huge frames in a pause cannot swamp a clip."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """One rate for all dropout in a fine-tuned encoder; null keeps the checkpoint's rates."""
 

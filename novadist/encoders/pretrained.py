@@ -66,6 +66,8 @@ def describe(options: EncoderOptions) -> EncoderSpec:
         combine=options.combine,
         pool_frames=options.pool_frames,
         level=options.level,
+        silent_tail=options.silent_tail and hasattr(family(model_type), "reference_window"),
+        normalise=options.normalise,
     ).with_dropout(options.dropout)
 
 
@@ -99,13 +101,14 @@ def load_pretrained(name: str, spec: EncoderSpec, precision: torch.dtype) -> Enc
     # transformers fills the gaps in a checkpoint with random numbers.
     loaded = {key: tensor for key, tensor in model.state_dict().items() if key not in report["missing_keys"]}
     weights = our_weights(loaded, encoder)
-    lacking = [
-        key for key, wanted in encoder.state_dict().items() if key not in weights or weights[key].shape != wanted.shape
-    ]
+    wanted = {key: tensor for key, tensor in encoder.state_dict().items() if not key.endswith(".tail")}
+    lacking = [key for key, tensor in wanted.items() if key not in weights or weights[key].shape != tensor.shape]
     if lacking:
         raise NovadistError(
             f"The encoder {name} lacks {len(lacking)} of the weights that its config.json promises, "
             f"such as {lacking[0]}. Download or save it again."
         )
-    encoder.load_state_dict(weights, assign=True)
-    return encoder.eval()
+    encoder.eval().load_state_dict(weights, assign=True, strict=False)
+    if spec.silent_tail:
+        encoder.context.transformer.store_tails(encoder.front_end([family(spec.family).reference_window(spec)]))
+    return encoder

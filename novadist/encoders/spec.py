@@ -26,6 +26,9 @@ class EncoderSpec(Options):
     combine: Literal["mean", "concatenate"]
     pool_frames: int
     level: bool
+    silent_tail: bool = False
+    normalise: bool = False
+    """Models of format 1 have neither this nor the tail."""
 
     @field_validator("family")
     @classmethod

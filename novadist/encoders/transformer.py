@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,8 @@ class BlockShape:
     dropout: float
     attention_dropout: float
     inner_dropout: float
+    tail_frames: int = 0
+    """The length of the window that stored silence fills up after each clip, if it does."""
 
     def norm(self) -> nn.LayerNorm:
         return nn.LayerNorm(self.width, eps=self.norm_epsilon)
@@ -45,11 +48,18 @@ class Attention(nn.Module):
         self.qkv = nn.Linear(shape.width, 3 * shape.width)
         self.out = nn.Linear(shape.width, shape.width)
         self.gate: nn.Module | None = None
+        # Keys and values. They stay as the pretrained weights gave them when those are fine-tuned.
+        size = (2, shape.heads, shape.tail_frames, shape.width // shape.heads)
+        self.tail = nn.Buffer(torch.empty(size)) if shape.tail_frames else None
+
+    def project(self, frames: Tensor) -> Tensor:
+        """Queries, keys and values (frames, 3, heads, width)."""
+        return self.qkv(frames).unflatten(1, (3, self.shape.heads, -1))
 
     def forward(self, frames: Tensor, spans: Spans, bias: Tensor | None) -> Tensor:
-        qkv = self.qkv(frames).unflatten(1, (3, self.shape.heads, -1))
         gated = None if self.gate is None or bias is None else (bias, self.gate(frames))
-        return self.out(attend(qkv, spans, gated, self.shape.attention_dropout if self.training else 0.0).flatten(1))
+        rate = self.shape.attention_dropout if self.training else 0.0
+        return self.out(attend(self.project(frames), spans, gated, rate, self.tail).flatten(1))
 
 
 class Block(nn.Module):
@@ -110,3 +120,13 @@ class Transformer(nn.Module):
         if self.last_norm is not None:
             outputs[-1] = self.last_norm(frames)
         return outputs
+
+    @torch.no_grad()
+    def store_tails(self, window: Tensor) -> None:
+        """Keep each block's keys and values for the front end's frames of one whole `window`."""
+        spans = Spans.of([len(window)], window.device)
+        frames = self.stem(window, spans)
+        for block in cast(list[Block], self.blocks):
+            normed = block.attention_norm(frames) if block.norm_first else frames
+            block.attention.tail = block.attention.project(normed)[:, 1:].permute(1, 2, 0, 3).contiguous()
+            frames = block(frames, spans, None)

@@ -23,7 +23,7 @@ def clips():
 
 
 def load(folder, precision=torch.float32, **options):
-    options = {"layers": 1.0, "combine": "concatenate", "pool_frames": 1, "level": False} | options
+    options = {"layers": 1.0, "combine": "concatenate", "pool_frames": 1, "level": False, "normalise": False} | options
     return load_pretrained(str(folder), describe(EncoderOptions(name=str(folder), **options)), precision)
 
 
@@ -54,7 +54,8 @@ def test_every_family_is_tested(tiny_encoder):
 @architectures
 @pytest.mark.parametrize("layers", [(3,), (1, 2)])
 def test_packed_output_and_gradients_match_single_clips(tiny_encoder, name, layers):
-    ours, theirs = load(tiny_encoder(name), layers=layers), transformers.AutoModel.from_pretrained(tiny_encoder(name))
+    ours = load(tiny_encoder(name), layers=layers, silent_tail=False)
+    theirs = transformers.AutoModel.from_pretrained(tiny_encoder(name))
     expected = [torch.cat([their_layers(theirs, clip)[layer][0] for layer in layers], dim=1) for clip in clips()]
     frames, lengths = ours(clips())
     assert_close(torch.no_grad()(ours)(clips())[0], frames, atol=1e-4, rtol=1e-4)  # attention takes another path

@@ -5,7 +5,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
     from novadist.encoders.spec import EncoderSpec
     from novadist.encoders.transformer import Transformer
@@ -27,6 +27,9 @@ class Family(Protocol):
 
     def frame_width(self, spec: "EncoderSpec") -> int:
         """How wide the front end's frames are."""
+
+    def reference_window(self, spec: "EncoderSpec") -> "Tensor":
+        """Only in a family that was trained on padded windows: the waveform whose silent tail all clips share."""
 
     def shortened(self, depth: int) -> dict[str, Any]:
         """Changes to the configuration with which transformers loads only what the first `depth` layers need."""

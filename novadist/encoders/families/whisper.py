@@ -1,4 +1,8 @@
-"""Whisper's encoder, run on the clip as it is and not on a window padded to 30 seconds."""
+"""Whisper's encoder. It was trained on windows of 30 s, and its frames attend to the silent rest of the window.
+
+That rest hardly depends on the clip. So only the clip's own frames are computed, and they attend to stored keys and
+values in place of the rest.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -16,6 +20,8 @@ from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Block, BlockShape, Transformer
 
 RATE, WINDOW, HOP = 16_000, 400, 160
+# The spectrum's window and the two convolutions look less far than this past a clip's end.
+REACH = 5 * HOP
 
 _LAYER, _BLOCK = r"encoder\.layers\.(\d+)\.", r"transformer.blocks.\1."
 RENAMES = {
@@ -43,18 +49,26 @@ def _levels(waveform: Tensor, bands: int) -> Tensor:
     return ((level.maximum(level.max() - 8) + 4) / 4).T
 
 
+def _frames_of(samples: int) -> int:
+    return (samples // HOP + 1) // 2
+
+
 class FrontEnd(nn.Module):
     """Runs on all clips end to end, with the zeros between them that each convolution's padding would give."""
 
-    def __init__(self, bands: int, width: int, positions: int) -> None:
+    def __init__(self, bands: int, width: int, positions: int, silence_follows: bool) -> None:
         super().__init__()
+        self.silence_follows = silence_follows
         self.conv1 = nn.Conv1d(bands, width, 3)
         self.conv2 = nn.Conv1d(width, width, 3, stride=2)
         self.positions = nn.Parameter(torch.empty(positions, width))
 
     def forward(self, waveforms: Sequence[Tensor]) -> Tensor:
-        clips, device = [_levels(waveform, self.conv1.in_channels) for waveform in waveforms], self.positions.device
-        counts = [(len(clip) + 1) // 2 for clip in clips]
+        counts, device = [_frames_of(len(waveform)) for waveform in waveforms], self.positions.device
+        if self.silence_follows:
+            window = 2 * HOP * len(self.positions)
+            waveforms = [pad(waveform, (0, min(REACH, window - len(waveform)))) for waveform in waveforms]
+        clips = [_levels(waveform, self.conv1.in_channels) for waveform in waveforms]
         # Each clip takes a multiple of four places, so that it meets the same arithmetic wherever it lies.
         spaced = [pad(clip, (0, 0, 1, 3 - len(clip) % 4)) for clip in clips]
         spans, kept = Spans.of(list(map(len, spaced)), device), Spans.of(counts, device)
@@ -63,6 +77,16 @@ class FrontEnd(nn.Module):
         frames = gelu(convolve(frames, taps_outermost(self.conv1.weight), self.conv1.bias, 1)) * real[:, None]
         frames = gelu(convolve(pad(frames, (0, 0, 0, 1)), taps_outermost(self.conv2.weight), self.conv2.bias, 2))
         return frames[spans.starts[kept.owner] // 2 + kept.place] + self.positions[kept.place]
+
+
+def reference_window(spec: EncoderSpec) -> Tensor:
+    """Two generated syllables, then silence. After a voice, silence has other keys and values than it has alone."""
+    time = torch.arange(RATE // 2, dtype=torch.float64) / RATE
+    phase, harmonic = 2 * torch.pi * (190 * time - 70 * time**2), torch.arange(1, 33)[:, None]
+    formants = 0.05 + sum(1 / (1 + ((150 * harmonic - peak) / 110) ** 2) for peak in (600, 1400, 2500))
+    breath = 0.02 * torch.sin(1e9 * time**2)  # noise that no random generator's version can change
+    voice = ((formants / harmonic**0.5 * torch.sin(harmonic * phase)).sum(0) + breath) * torch.sin(4 * torch.pi * time)
+    return pad(voice / (2 * voice.abs().max()), (0, 2 * HOP * spec.config["max_source_positions"] - len(time))).float()
 
 
 class Stem(nn.Module):
@@ -75,7 +99,7 @@ class Stem(nn.Module):
 
 
 def front_end(spec: EncoderSpec) -> nn.Module:
-    return FrontEnd(spec.config["num_mel_bins"], spec.width, spec.config["max_source_positions"])
+    return FrontEnd(spec.config["num_mel_bins"], spec.width, spec.config["max_source_positions"], spec.silent_tail)
 
 
 def transformer(spec: EncoderSpec) -> Transformer:
@@ -90,13 +114,14 @@ def transformer(spec: EncoderSpec) -> Transformer:
         dropout=config["dropout"],
         attention_dropout=config["attention_dropout"],
         inner_dropout=config["activation_dropout"],
+        tail_frames=config["max_source_positions"] * spec.silent_tail,
     )
     blocks = [Block(shape) for _ in range(spec.layers[-1])]
     return Transformer(Stem(shape.dropout), blocks, spec.layers, shape.norm() if spec.reaches_last_layer else None)
 
 
 def frame_count(spec: EncoderSpec, samples: int) -> int:
-    return (samples // HOP + 1) // 2
+    return _frames_of(samples)
 
 
 def frame_width(spec: EncoderSpec) -> int:

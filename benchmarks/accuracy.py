@@ -1,213 +1,254 @@
-"""Target UA of the default recipe beside its baselines and ablations, as the tables of docs/results.md.
+"""The default recipe's accuracy on seven corpora, as the tables of docs/results.md.
 
     python -m benchmarks.accuracy DATA WORK [--seeds 3] [--tables main ...]
 
-DATA holds a manifest NAME.csv (path, label, speaker; the five classes) for each corpus in the pairs. For the
-`open` table it also holds the corpus folders NAME/ with their other emotions. Results are kept in WORK, so the
-same command continues after an interruption.
+DATA holds the corpus folders emogator/, emodb/ and ravdess/, and a manifest NAME.csv (path, label, speaker) for each
+other target. Results are kept in WORK, so the same command continues after an interruption, and several copies of it
+share the work.
 """
 
 import argparse
 import json
 import shutil
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from filelock import FileLock, Timeout
 from scipy.stats import spearmanr
 
 import novadist
-from benchmarks.linear import LABELS, linear_ua
 from novadist.collectives import Collectives
-from novadist.data.clips import Clips, clips_of, speaker_numbers
+from novadist.data.clips import UNLABELLED, Clips, clips_of, speaker_numbers
 from novadist.data.dataset import Dataset
+from novadist.encoders.packing import clip_means
+from novadist.encoders.pretrained import describe
+from novadist.evaluation.calibration import calibration_error
 from novadist.evaluation.metrics import confusion, headline
 from novadist.evaluation.suggest import typical_clips
 from novadist.inference.card import markdown_table
-from novadist.training.beginning import begin
+from novadist.inference.saved import read_model_weights
+from novadist.model.head import Head
+from novadist.starter.build import CLASSES, CORPORA, build
+from novadist.training.checkpoints import Checkpoints
 from novadist.training.config import load_config
-from novadist.training.engine import Engine
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, plan_job
-from novadist.training.loop import build, train
-from novadist.training.snapshots import read_snapshot
+from novadist.training.loop import train
+from novadist.training.snapshots import read_snapshots
 from novadist.training.summary import logits_of
-from novadist.training.survey import Survey
 
-NON_VERBAL = ["emogator:emodb", "emogator:ravdess", "emogator:nemo"]
-VERBAL = ["ravdess:emodb", "emodb:ravdess", "ravdess:nemo"]
-FIVE = "data.classes=[anger, disgust, fear, happy, sadness]"
-Pick = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+TARGETS = ["emodb", "ravdess", "nemo", "banglaser", "urdu", "emospeech", "jvnv"]
+FIVE = tuple(name for name in CLASSES if name != "neutral")
+Shares = Callable[[list[str]], dict[str, float]]
 
 
-def _keep(labels: np.ndarray, shares: dict[str, float], random: np.random.Generator) -> np.ndarray:
-    """The largest sample of rows in which the labels have these relative shares."""
-    unit = min((labels == label).sum() / share for label, share in shares.items())
-    rows = [random.permutation(np.flatnonzero(labels == name))[: round(unit * share)] for name, share in shares.items()]
-    return np.sort(np.concatenate(rows))
-
-
-def skewed(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The commonest class has ten times the clips of the rarest, in even steps and in a random order."""
-    names = random.permutation(np.unique(labels))
-    return _keep(labels, dict(zip(names, np.geomspace(10, 1, len(names)), strict=True)), random)
-
-
-def dominated(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """One class has ten times the clips of each other."""
-    names = random.permutation(np.unique(labels))
-    return _keep(labels, dict.fromkeys(names, 1.0) | {names[0]: 10.0}, random)
-
-
-def mostly_neutral(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    others = sorted(set(labels) & {"anger", "disgust", "fear", "happy", "sadness"})
-    return _keep(labels, dict.fromkeys(others, 0.4 / len(others)) | {"neutral": 0.6}, random)
-
-
-class Variant(NamedTuple):
+class Case(NamedTuple):
+    source: str
+    """bursts or starter."""
     overrides: tuple[str, ...] = ()
-    recipe: str = "default"
-    pick: Pick | None = None
-    """Chooses the target's clips by their labels, to make a harder target."""
-    all_emotions: bool = False
-    few_labels: bool = False
+    shares: Shares | None = None
+    """Of the target's classes, given their names with the seed's choice first."""
+    classes: tuple[str, ...] = FIVE
+    labels: int = 0
     split: str = "all"
     """The target speakers that are scored."""
+    most_clips: int | None = None
 
 
-def with_source_only(name: str, variant: Variant) -> dict[str, Variant]:
-    plain = variant._replace(overrides=(*variant.overrides, "adapt.method=none"))
-    return {f"{name}: source only": plain, f"{name}: default": variant}
-
-
-PAPER = ("adapt.method=nova", "adapt.class_shares=source", "adapt.strictness=1", "adapt.transport_weight=1")
-TABLES = {
-    "main": {
-        "source only": Variant(("adapt.method=none",)),
-        "paper's objective": Variant((*PAPER, "adapt.keep_better=false")),
-        "default": Variant(),
-        "default, 25 labels": Variant(("data.use_speakers=true",), few_labels=True),
+HARDER = {
+    "whole": {},
+    "one class 10:1": {"shares": lambda names: dict.fromkeys(names, 1.0) | {names[0]: 10.0}},
+    "one emotion": {"shares": lambda names: {names[0]: 1.0}},
+    "60% neutral": {
+        "shares": lambda names: dict.fromkeys(names, 0.4 / (len(names) - 1)) | {"neutral": 0.6},
+        "classes": CLASSES,
     },
-    "ablations": {
-        "default": Variant(),
-        "no transport": Variant(("adapt.strictness=0",)),
-        "no votes": Variant(("adapt.vote_weight=0",)),
-        "no arousal hint": Variant(("adapt.arousal_weight=0",)),
-        "no codebook": Variant(("model.fusion=continuous",)),
-        "no ball": Variant(("model.geometry=euclidean",)),
-    },
-    "skew": with_source_only("10:1 in steps", Variant(pick=skewed))
-    | with_source_only("one class 10:1", Variant(pick=dominated)),
-    "unheard": with_source_only("unheard speakers", Variant(("data.target_split=train",), split="heldout")),
-    "open": with_source_only("60% neutral", Variant(recipe="neutral", pick=mostly_neutral, all_emotions=True))
-    | with_source_only("unknown emotions", Variant((FIVE,), all_emotions=True)),
+    "unheard speakers": {"overrides": ("data.target_split=train",), "split": "heldout"},
+    "24 clips": {"most_clips": 24},
+    "50 clips": {"most_clips": 50},
 }
+PAPER = ("adapt.method=nova", "adapt.class_shares=source", "adapt.strictness=1", "adapt.transport_weight=1")
+ABLATIONS = {
+    "no adaptation but the offset": ("adapt.method=none",),
+    "no votes": ("adapt.vote_weight=0",),
+    "no speakers": ("data.use_speakers=false",),
+    "no ball": ("model.geometry=euclidean",),
+    "no codebook": ("model.fusion=continuous",),
+    "transport to equal shares": ("adapt.class_shares=uniform",),
+    "the paper's objective": PAPER,
+}
+SOURCES = ("starter", "bursts")
+CASES = {f"{source}, {name}": Case(source, **more) for source in SOURCES for name, more in HARDER.items()}
+CASES |= {f"{source}, {count} labels": Case(source, labels=count) for source in SOURCES for count in (10, 25, 50)}
+CASES |= {f"bursts, {name}": Case("bursts", overrides) for name, overrides in ABLATIONS.items()}
+# Each row is a case and a figure.
+TABLES = {
+    "main": [
+        *((f"{source}, whole", figure) for source in SOURCES for figure in ("ua", "wa", "calibration error")),
+        *((f"{source}, 25 labels", "ua") for source in SOURCES),
+        *((f"{source}, one class 10:1", "wa") for source in SOURCES),
+    ],
+    "harder": [(f"{s}, {name}", figure) for s in SOURCES for name in HARDER for figure in ("ua", "wa")],
+    "labels": [(f"{s}, {count} labels", f) for s in SOURCES for count in (10, 25, 50) for f in ("ua", "wa")],
+    "ablations": [(f"bursts, {name}", "trained ua") for name in ("whole", *ABLATIONS)],
+}
+
+
+def drawn_rows(labels: np.ndarray, case: Case, seed: int) -> np.ndarray:
+    """The largest sample of rows with the case's shares. Each seed lets another class dominate."""
+    random, rows = np.random.default_rng(seed), np.flatnonzero(np.isin(labels, case.classes))
+    if case.shares:
+        shares = case.shares(np.roll(np.random.default_rng(0).permutation(np.unique(labels[rows])), seed).tolist())
+        unit = min((labels == name).sum() / share for name, share in shares.items())
+        rows = np.concatenate(
+            [random.permutation(np.flatnonzero(labels == n))[: round(unit * s)] for n, s in shares.items()]
+        )
+    return np.sort(random.permutation(rows)[: case.most_clips])
+
+
+def scores(truth: np.ndarray, logits: np.ndarray, prefix: str = "") -> dict[str, float]:
+    found = headline(confusion(truth, logits.argmax(1), logits.shape[1]))
+    return {prefix + name: found[name] for name in ("ua", "wa")}
 
 
 class Bench:
     def __init__(self, data: Path, work: Path) -> None:
-        self.data, self.work, self.path = data, work, work / "results.jsonl"
-        work.mkdir(parents=True, exist_ok=True)
-        self.path.touch()
-        self.results = {row["key"]: row for row in map(json.loads, self.path.read_text().splitlines())}
-        self.dataset = cache(self._dataset)
+        self.data, self.work = data, work
+        (work / "results").mkdir(parents=True, exist_ok=True)
+        self.dataset, self.describe, self.no_target = cache(self._dataset), cache(describe), cache(self._no_target)
 
-    def _dataset(self, name: str, all_emotions: bool) -> Dataset:
-        folder = self.work / (f"{name}-all" if all_emotions else name)
-        if (folder / "dataset.json").exists():
-            return Dataset(folder)
-        return novadist.prepare(self.data / (name if all_emotions else f"{name}.csv"), folder, classes="all")
+    def _dataset(self, name: str) -> Dataset:
+        folder, corpus = self.work / name, self.data / name
+        with FileLock(self.work / f"{name}.lock"):
+            if (folder / "dataset.json").exists():
+                return Dataset(folder)
+            whole = name in ("emogator", "emodb", "ravdess")
+            return novadist.prepare(corpus if whole else corpus.with_suffix(".csv"), folder, classes=CLASSES)
 
-    def result(self, name: str, variant: Variant | None, pair: str, seed: int) -> dict[str, Any]:
-        """`variant` is None for the linear baseline."""
-        key = f"{name} | {pair} | {seed}"
-        if key not in self.results:
-            source, target = (
-                self.dataset(corpus, bool(variant and variant.all_emotions)) for corpus in pair.split(":")
-            )
-            if variant is None:
-                found = {"ua": linear_ua(source, target, self.work, "labels" in name, seed)}
-            else:
-                found = self._run(variant, source, target, seed)
-            self.results[key] = {"key": key, **found}
-            with self.path.open("a") as file:
-                print(json.dumps(self.results[key]), file=file)
-        return self.results[key]
+    def starter(self, target: str) -> Path:
+        """A target never takes part in its own starter."""
+        folder = self.work / (f"starter-without-{target}" if target in CORPORA else "starter")
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                build({name: self.dataset(name) for name in CORPORA if name != target}, folder)
+        return folder
 
-    def _run(self, variant: Variant, source: Dataset, target: Dataset, seed: int) -> dict[str, Any]:
+    @contextmanager
+    def job(self, *overrides: str, classes: tuple[str, ...]) -> Iterator[Job]:
         folder = Path(tempfile.mkdtemp(dir=self.work, prefix="run-"))
-        places = [f"data.source={source.path}", f"data.target={target.path}", f"run.dir={folder}", f"seed={seed}"]
-        job = replace(plan_job(load_config(variant.recipe, [*places, *variant.overrides])), saves_model=False)
-        scored = clips_of(job.datasets, 1, variant.split, job.classes)
-        if variant.pick:
-            rows = variant.pick(target.column("label"), np.random.default_rng(seed))
-            job, scored = replace(job, target=job.target[rows].numbered()), scored[np.isin(scored.row, rows)]
-        if variant.few_labels:
-            asked = suggested(job)
-            labels = np.where(np.isin(job.target.row, asked), scored.label, -1).astype(np.int32)
-            job, scored = replace(job, target=replace(job.target, label=labels)), scored[~np.isin(scored.row, asked)]
-        train(job, Collectives())
-
-        summary, found = json.loads((folder / "summary.json").read_text()), {}
-        for stage in summary["label_free_score"]:
-            named = logits_of(read_snapshot(job, stage)[0], 1, scored).argmax(1)
-            found[stage] = headline(confusion(scored.label, named, len(job.classes)))["ua"]
+        config = load_config(None, overrides, {"run.dir": str(folder), "data.classes": classes})
+        yield replace(plan_job(config, self.describe), saves_model=False)
         shutil.rmtree(folder)
-        found["calibration_error"] = summary["scores"][-1]["calibration_error"]
-        return found | {"ua": found[summary["kept"]], "kept": summary["kept"], "judged": summary["label_free_score"]}
+
+    def _no_target(self, source: str, classes: tuple[str, ...], seed: int) -> dict[str, torch.Tensor]:
+        """The weights of the model that this source gives with no target at all."""
+        if source != "bursts":
+            weights, rows = read_model_weights(Path(source)), list(map(CLASSES.index, classes))
+            return {name: tensor[rows] if ".classifier." in name else tensor for name, tensor in weights.items()}
+        bursts = f"data.source={self.dataset('emogator').path}"
+        with self.job(bursts, "adapt.method=none", f"seed={seed}", classes=classes) as job:
+            train(job, Collectives())
+            return Checkpoints(job.folder, 1, Collectives()).at(job.steps).tensors("weights")
+
+    def without_target(self, job: Job, source: str, clips: Clips) -> tuple[np.ndarray, np.ndarray]:
+        """That model's logits and features. `novadist suggest` clusters the same features, but for their centre."""
+        head, inputs = (
+            Head(job.config.model, job.encoder.output_width, len(job.classes), 1).eval(),
+            Inputs(job, Collectives()),
+        )
+        weights = self.no_target(source, tuple(job.classes), job.config.seed * (source == "bursts"))
+        head.requires_grad_(False).load_state_dict({name: weights[f"head.{name}"] for name in head.state_dict()})
+        inputs.fill_cache(clips, lambda progress: None)
+        (given,) = inputs.stream([clips.every_window(inputs.windows)])
+        output, counts = (
+            head(*given._replace(domains=0 * given.domains).arguments()),
+            inputs.windows.counts(clips.samples),
+        )
+        return clip_means(output.logits, counts.tolist()).numpy(), clip_means(output.features, counts.tolist()).numpy()
+
+    def run(self, case: Case, name: str, seed: int) -> dict[str, Any]:
+        """Empty if the target lacks what the case needs."""
+        target = self.dataset(name)
+        if case.classes != FIVE and "neutral" not in target.column("label"):
+            return {}
+        if case.split != "all" and case.split not in target.column("split"):
+            return {}
+        source = "bursts" if case.source == "bursts" else str(self.starter(name))
+        start = f"data.source={self.dataset('emogator').path}" if source == "bursts" else f"train.start_from={source}"
+        with self.job(
+            start, f"data.target={target.path}", f"seed={seed}", *case.overrides, classes=case.classes
+        ) as job:
+            position, rows = len(job.datasets) - 1, drawn_rows(target.column("label"), case, seed)
+            scored, adapted = clips_of(job.datasets, position, case.split, job.classes), job.target
+            scored, adapted = scored[np.isin(scored.row, rows)], adapted[np.isin(adapted.row, rows)].numbered()
+            plain, features = self.without_target(job, source, scored)
+            hidden = np.ones(len(scored), dtype=bool)
+            if case.labels:
+                hidden[typical_clips(features.astype(np.float64), speaker_numbers(target)[rows], case.labels, seed)] = (
+                    False
+                )
+                adapted = replace(adapted, label=np.where(hidden, UNLABELLED, scored.label).astype(np.int32))
+            job, scored = replace(job, target=adapted), scored[hidden]
+            train(job, Collectives())
+            summary = json.loads((job.folder / "summary.json").read_bytes())
+            logits = {stage: logits_of(snapshot, position, scored) for stage, snapshot in read_snapshots(job).items()}
+        kept = logits[summary["kept"]]
+        probabilities = torch.from_numpy(kept / summary["calibration"]["temperature"]).softmax(1).numpy()
+        found = scores(scored.label, kept) | scores(scored.label, plain[hidden], "no target ")
+        for stage, values in logits.items():
+            found |= scores(scored.label, values, f"{stage} ")
+        found["calibration error"] = calibration_error(probabilities, scored.label)
+        return found | {"kept": summary["kept"], "judged": summary["label_free_score"]}
+
+    def result(self, case: str, target: str, seed: int, wait: bool = True) -> dict[str, Any]:
+        file = self.work / "results" / f"{case}, {target}, {seed}.json"
+        with FileLock(file.with_suffix(".lock"), timeout=-1 if wait else 0):
+            if not file.exists():
+                file.write_text(json.dumps(self.run(CASES[case], target, seed)))
+        return json.loads(file.read_text())
 
 
-def suggested(job: Job) -> np.ndarray:
-    """What `novadist suggest` chooses, from the cached features. Training does not change those that it clusters."""
-    inputs = Inputs(job, Collectives())
-    inputs.fill_cache(Clips.join([job.source, job.target]), lambda progress: None)
-    learner, _ = build(job, inputs)
-    begin(inputs, learner)
-    features = Survey(inputs, Engine(learner, job.config.train)).whole(job.target, features=True).features
-    return typical_clips(features.double().numpy(), speaker_numbers(job.datasets[1]), LABELS, job.config.seed)
+def table(bench: Bench, name: str, targets: list[str], seeds: int) -> str:
+    """Beside each figure is the one that it must not fall under: with no target or, in `labels`, with no labels."""
+
+    def means(case: str, figure: str) -> np.ndarray:
+        found = [[bench.result(case, target, seed).get(figure, np.nan) for seed in range(seeds)] for target in targets]
+        values = 100 * np.mean(found, axis=1)
+        return np.append(values, np.nanmean(values))
+
+    rows = []
+    for case, figure in TABLES[name]:
+        cells = [f"{value:.1f}".replace("nan", "") for value in means(case, figure)]
+        if name in ("harder", "labels"):
+            floors = (
+                means(case, f"no target {figure}")
+                if name == "harder"
+                else means(f"{CASES[case].source}, whole", figure)
+            )
+            cells = [cell and f"{cell} ({floor:.1f})" for cell, floor in zip(cells, floors, strict=True)]
+        rows.append([f"{case}: {figure}", *cells])
+    return f"### {name}\n\n" + markdown_table(["%", *targets, "mean"], rows).replace("\\", "") + "\n"
 
 
-def rank_correlation(bench: Bench) -> float:
-    """Over all runs so far on each whole target without labels."""
-    names = {*TABLES["main"], *TABLES["ablations"]} - {"default, 25 labels"}
-    points = defaultdict(set)
-    for key, result in bench.results.items():
-        name, pair, _ = key.split(" | ")
-        if name in names:
-            points[pair] |= {(score, result[stage]) for stage, score in result["judged"].items()}
-    return float(np.mean([spearmanr(list(found))[0] for found in points.values()]))
-
-
-def table(bench: Bench, name: str, groups: dict[str, list[str]], seeds: int) -> str:
-    def row(label: str, found: dict[str, list[dict[str, Any]]], stage: str) -> list[str]:
-        cells = []
-        for pairs in groups.values():
-            scores = 100 * np.array([[result[stage] for result in found[pair]] for pair in pairs])
-            cells += [f"{values.mean():.1f} ± {values.std():.1f}" for values in (*scores, scores.mean(0))]
-        return [label, *cells]
-
-    baselines = {"linear baseline": None, "linear baseline, 25 labels": None} if name == "main" else {}
-    rows, notes = [], []
-    for label, variant in (baselines | TABLES[name]).items():
-        pairs = [pair for pairs in groups.values() for pair in pairs]
-        found = {pair: [bench.result(label, variant, pair, seed) for seed in range(seeds)] for pair in pairs}
-        rows.append(row(label, found, "trained" if name == "ablations" else "ua"))
-        runs = [result for results in found.values() for result in results]
-        if name != "ablations" and "unadapted" in runs[0]:
-            fell = sum(result["kept"] == "unadapted" for result in runs)
-            notes.append(f"{label}: fell back in {fell} of {len(runs)} runs.")
-            rows += [row(f"{label}, before any fallback", found, "trained")] * bool(fell)
-            if name == "main":
-                rows.append(row(f"{label}: calibration error, %", found, "calibration_error"))
-    if name == "main":
-        notes.append(f"Spearman's ρ of the label-free score with UA, mean over pairs: {rank_correlation(bench):.2f}.")
-    header = [cell for group, pairs in groups.items() for cell in (*(p.replace(":", " → ") for p in pairs), group)]
-    return "\n".join([f"### {name}\n", markdown_table(["UA %", *header], rows), "", *notes, ""])
+def label_free_check(bench: Bench, targets: list[str], seeds: int) -> str:
+    """How well the label-free score tells whether adaptation gained, over the runs of `harder`."""
+    cases = dict.fromkeys(case for case, _ in TABLES["harder"])
+    runs = [run for c in cases for t in targets for seed in range(seeds) if (run := bench.result(c, t, seed))]
+    gain = np.array([run["trained wa"] - run["unadapted wa"] for run in runs])
+    judged = np.array([run["judged"]["trained"] - run["judged"]["unadapted"] for run in runs])
+    return (
+        f"Of {len(runs)} runs, training lost 20 points of accuracy in {(gain <= -0.2).sum()}, and the label-free score "
+        f"favoured {((gain <= -0.2) & (judged > 0)).sum()} of those. It favoured the unadapted model in "
+        f"{(judged < 0).sum()}, where training had changed accuracy by {100 * gain[judged < 0].mean():+.1f} on "
+        f"average. Spearman's ρ of the two changes is {spearmanr(gain, judged)[0]:.2f}.\n"
+    )
 
 
 def main() -> None:
@@ -216,17 +257,17 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--non-verbal", nargs="*", default=NON_VERBAL, metavar="SOURCE:TARGET")
-    parser.add_argument("--verbal", nargs="*", default=VERBAL, metavar="SOURCE:TARGET")
-    arguments = parser.parse_args()
-    bench = Bench(arguments.data, arguments.work.resolve())
-    for name in arguments.tables:
-        groups = {"non-verbal mean": arguments.non_verbal, "verbal mean": arguments.verbal}
-        if name == "open":  # the sample of nEMO holds only the five classes
-            groups = {group: [pair for pair in pairs if "nemo" not in pair] for group, pairs in groups.items()}
-        print(
-            table(bench, name, {group: pairs for group, pairs in groups.items() if pairs}, arguments.seeds), flush=True
-        )
+    parser.add_argument("--targets", nargs="+", default=TARGETS)
+    given = parser.parse_args()
+    bench = Bench(given.data, given.work.resolve())
+    for name in given.tables:
+        for case in dict.fromkeys(case for case, _ in TABLES[name]):
+            for target, seed in ((target, seed) for target in given.targets for seed in range(given.seeds)):
+                with suppress(Timeout):  # another copy of this command is at it
+                    bench.result(case, target, seed, wait=False)
+        print(table(bench, name, given.targets, given.seeds), flush=True)
+        if name == "harder":
+            print(label_free_check(bench, given.targets, given.seeds), flush=True)
 
 
 if __name__ == "__main__":

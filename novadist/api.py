@@ -48,6 +48,8 @@ def train(
 ) -> "Model":
     """Train on `source`, adapt to `target` and return the model. Each is a dataset, its path or a list of them.
 
+    With `source` None, the starter model is adapted.
+
     `settings` are the command line's keys, such as {"train.epochs": 5}. One worker runs in this process,
     and more of them under Ray, unless the config or the settings name a `cluster.launcher`.
     """
@@ -66,7 +68,7 @@ def train(
 
 
 def load(model: PathLike, device: str | None = None) -> "Model":
-    """Open a model folder, or download one by its id on the Hub. `device` is a GPU if there is one."""
+    """Open a model folder or "starter", or download one by its id on the Hub. `device` is a GPU if there is one."""
     return Model(model, device)
 
 

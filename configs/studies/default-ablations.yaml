@@ -1,5 +1,4 @@
-# The paper's ablations, made to the default recipe. Every run keeps its trained model, so that each change shows.
-adapt.keep_better: false
+# The paper's ablations, made to the default recipe.
 study:
   sources: emogator
   targets: [emodb, ravdess]
@@ -10,6 +9,6 @@ variants:
   tokens only: {model.fusion: tokens}
   concatenation: {model.fusion: concatenate}
   no lens: {model.lens: false}
-  Euclidean transport: {adapt.flat_costs: true}
+  no speakers: {data.use_speakers: false}
   no votes: {adapt.vote_weight: 0}
   no adaptation: {adapt.method: none}

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 from torch import Tensor, nn
 
+from novadist.adaptation.mixture import Mixture
 from novadist.adaptation.options import AdaptOptions
 from novadist.collectives import Collectives
 from novadist.geometry.base import Geometry
@@ -47,8 +48,18 @@ class Surveyor(Protocol):
     def target(self, numbers: np.ndarray) -> Seen:
         """These target clips, in this order, on every rank."""
 
-    def efforts(self, numbers: np.ndarray) -> Tensor:
-        """The vocal effort of these target clips, measured on their audio, on every rank."""
+    def mixture(self, corpus: int, features: Tensor) -> Mixture:
+        """Of clips of this target with these features. Only before the first step."""
+
+
+class Evidence(NamedTuple):
+    """What a method knows of its accuracy on the target."""
+
+    right: int = 0
+    tried: int = 0
+    """How many given labels it got right when they were hidden from it, and of how many."""
+    expected: float | None = None
+    """Its guess without labels."""
 
 
 class TargetFacts(NamedTuple):
@@ -59,6 +70,8 @@ class TargetFacts(NamedTuple):
     """-1 but for the few clips that the user labelled for training."""
     speaker: np.ndarray
     """A number, or -1 if it is unknown or not to be used."""
+    always_centre: bool = False
+    """Whether speakers' means are taken out whatever the data say."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,7 @@ class Setting:
     width: int
     seed: int
     ranks: Collectives
+    has_source: bool = True
 
 
 class Method(nn.Module):
@@ -79,7 +93,7 @@ class Method(nn.Module):
 
     uses_target: ClassVar[bool] = True
     takes_facts: ClassVar[bool] = False
-    """Whether it can use given labels and speakers."""
+    """Whether it works from the source's statistics, and can use given labels and speakers."""
 
     def __init__(self, setting: Setting) -> None:
         super().__init__()
@@ -89,13 +103,15 @@ class Method(nn.Module):
     def refreshes_each_epoch(self) -> bool:
         return True
 
-    def tried_on_labels(self) -> tuple[int, int]:
-        """How many given labels the method got right when they were hidden from it, and how many it tried."""
-        return 0, 0
+    def evidence(self) -> Evidence:
+        return Evidence()
 
     def critic(self) -> nn.Module | None:
         """Layers of the method's own on each clip's pooled vector. They are trained with the network, and not saved."""
         return None
+
+    def begin(self, surveyor: Surveyor) -> None:
+        """Called once, before the first step."""
 
     def refresh(self, surveyor: Surveyor) -> None:
         """Called before the first step and, if `refreshes_each_epoch`, before each later epoch."""

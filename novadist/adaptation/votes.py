@@ -1,4 +1,4 @@
-"""Soft labels for target clips, from their prototype costs and from what the other target clips vote."""
+"""Soft labels for target clips: the mixture's, corrected by what the other target clips vote (label propagation)."""
 
 from typing import NamedTuple
 
@@ -7,20 +7,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
+from novadist.adaptation.mixture import Mixture
 from novadist.adaptation.options import AdaptOptions
 from novadist.adaptation.shares import floored
-from novadist.adaptation.transport import marginal_error, sinkhorn
+from novadist.adaptation.transport import sinkhorn
 
 # Clips vote in groups of up to this many: a group's work grows with the cube of its size.
 GROUP = 2048
 RIDGE = 2.0
 NEIGHBOURS = 8
+# The votes' weight rises over the first half of the rounds, so that the mixture names the clusters as they form.
 ROUNDS = 20
+# As in a linear discriminant, a class's votes count from part of the way to those of its own members.
+MARGIN = 0.4
+# Speakers' means are taken out unless the speaker explains more than this share of the labels' variance.
+MOST_SPEAKER_SHARE = 0.55
+# The weight and the ridge of the correction that given labels make.
+LABEL_WEIGHT, LABEL_RIDGE = 5.0, 0.5
 FOLDS = 5
-# The weights of the standardised distances and of the arousal hint, and how much of the hint lasts.
-ANCHOR, HINT, LASTING_HINT = 1.4, 1.2, 0.3
-# Estimated shares lean this far towards equal ones, or a class that the source explains badly would dwindle away.
-EQUAL_PULL = 0.2
 # Scores are divided by ε times this, so they stay as they are at the paper's ε of 0.05.
 COST_SCALE = 20.0
 
@@ -32,17 +36,29 @@ def voting_groups(corpus: np.ndarray, seed: int) -> list[np.ndarray]:
     return [np.sort(group) for clips in corpora for group in np.array_split(clips, -(-len(clips) // GROUP))]
 
 
+def _speaker_sums(values: Tensor, speaker: np.ndarray) -> tuple[Tensor, Tensor]:
+    """For each clip, the sum of its speaker's `values` (clips, any), and their count (clips, 1)."""
+    _, places, counts = np.unique(speaker, return_inverse=True, return_counts=True)
+    number = torch.from_numpy(places).to(values.device)
+    sums = values.new_zeros(len(counts), values.shape[1]).index_add_(0, number, values)
+    return sums[number], torch.from_numpy(counts).to(values)[number, None]
+
+
 def centre_speakers(features: Tensor, speaker: np.ndarray) -> Tensor:
-    """Features less their speaker's mean, at their old scale. A clip with no speaker (-1) is left as it is."""
-    if (speaker < 0).all():
-        return features
-    names, places, counts = np.unique(speaker, return_inverse=True, return_counts=True)
-    number = torch.from_numpy(places).to(features.device)
+    """Features less their speaker's departure from the mean. A clip with no speaker (-1) is left as it is."""
+    sums, counts = _speaker_sums(features - features.mean(0), speaker)
     # Shrunk by one clip, or a speaker with a single clip would be left with nothing.
-    share = torch.from_numpy((names >= 0) / (counts + 1)).to(features)
-    sums = features.new_zeros(len(names), features.shape[1]).index_add_(0, number, features)
-    centred = features - (sums * share[:, None])[number]
-    return centred * (features.norm() / centred.norm().clamp_min(1e-12))
+    return features - sums / (counts + 1) * torch.from_numpy(speaker >= 0).to(features)[:, None]
+
+
+def speaker_share(labels: Tensor, speaker: np.ndarray) -> float:
+    """The share of the labels' variance that speakers explain, as an adjusted R². 1 if there is no telling."""
+    labels, speaker = labels[torch.from_numpy(speaker >= 0)], speaker[speaker >= 0]
+    if not 1 < (speakers := len(np.unique(speaker))) < len(speaker):
+        return 1.0
+    sums, counts = _speaker_sums(labels, speaker)
+    within = (labels - sums / counts).square().sum() / (len(speaker) - speakers)
+    return 1 - float(within / labels.var(0).sum().clamp_min(1e-12))
 
 
 def vote_matrix(features: Tensor) -> Tensor:
@@ -61,65 +77,97 @@ def vote_matrix(features: Tensor) -> Tensor:
     return identity - torch.zeros_like(inverse).scatter_(1, near, solved) @ inverse
 
 
-def _standard(scores: Tensor) -> Tensor:
-    scores = scores - scores.mean(0)
-    scores = scores - scores.mean(1, keepdim=True)
-    return scores / scores.square().mean().sqrt().clamp_min(1e-12)
-
-
-def _corrected(scores: Tensor, features: Tensor, known: Tensor, answers: Tensor) -> Tensor:
-    """Scores plus a kernel regression of what they get wrong on the labelled clips."""
-    guess, unit = 0.1 * scores, normalize(features)
-    kernel = unit @ unit[known].T
-    ridge = 0.3 * torch.eye(len(answers), dtype=kernel.dtype, device=kernel.device)
-    mistakes = answers - 1 / answers.shape[1] - guess[known]
-    return _standard(guess + kernel @ torch.linalg.solve(kernel[known] + ridge, mistakes))
-
-
 class Voters(NamedTuple):
-    cost: Tensor
-    """(clips, classes): squared distances to the prototypes."""
+    """A group of target clips, in float64."""
+
+    mixture: Mixture
     features: Tensor
-    """(clips, width)"""
-    given: Tensor
-    """(clips,): a label or -1."""
-    effort: Tensor
-    """(clips,): vocal effort, on any scale."""
+    """(clips, width), with a mean of 0 and a mean square of 1."""
+    votes: Tensor
+    """Their `vote_matrix`."""
+    shares: Tensor | None
+    """The classes' shares, if they are stated."""
+    options: AdaptOptions
+
+    @staticmethod
+    def of(mixture: Mixture, features: Tensor, shares: Tensor | None, options: AdaptOptions) -> "Voters":
+        features = features - features.mean(0)
+        features = features / features.square().mean().sqrt().clamp_min(1e-12)
+        return Voters(mixture, features, vote_matrix(features), shares, options)
+
+    def _assign(self, scores: Tensor, found: Tensor) -> Tensor:
+        """Stated shares are met by optimal transport. Estimated ones are only a prior."""
+        options, epsilon = self.options, COST_SCALE * self.options.epsilon
+        if self.shares is None:
+            return ((scores + self.mixture.log_likelihoods(found) + self.mixture.prior(found).log()) / epsilon).softmax(
+                1
+            )
+        cost = -(scores + self.mixture.log_likelihoods(self.shares))
+        return sinkhorn(cost, self.shares, epsilon, options.iterations, options.strictness) * len(cost)
+
+    def _vote(self, labels: Tensor | None, given: Tensor, correction: Tensor) -> Tensor:
+        classes, known = len(self.mixture.means), given >= 0
+        shares = self.mixture.estimate_shares() if self.shares is None else self.shares
+        # Where one emotion dominates, the clusters are speakers and sentences, and votes would split it among them.
+        variety = float((1 - shares.square().sum()) / (1 - 1 / classes))
+        weight = self.options.vote_weight * variety ** (2 * self.mixture.trust)
+        rising, labels = labels is None, self._assign(correction, shares) if labels is None else labels
+        for number in range(1, ROUNDS + 1):
+            labels[known] = one_hot(given[known], classes).to(labels)
+            found = floored(labels.mean(0))
+            votes = self.votes @ (labels - found) / (classes * found) ** 0.25
+            votes = votes - MARGIN * (labels * votes).mean(0) / found
+            labels = self._assign(correction + weight * min(1, 2 * number / ROUNDS if rising else 1) * votes, found)
+        labels[known] = one_hot(given[known], classes).to(labels)
+        return labels
+
+    def unsupervised(self) -> Tensor:
+        """Probabilities (clips, classes)."""
+        nothing = self.features.new_zeros(len(self.features), len(self.mixture.means))
+        return self._vote(None, torch.full_like(nothing[:, 0], -1, dtype=torch.long), nothing)
+
+    def corrected(self, labels: Tensor, given: Tensor) -> Tensor:
+        """The `unsupervised` labels after `given` (clips,), which has a class or -1.
+
+        Only what those get wrong is spread, to clips with like features or the same label. So a label that agrees
+        changes nothing, and cannot spread along a sentence that all speakers read.
+        """
+        known, alike = given >= 0, torch.cat([normalize(self.features), labels], dim=1)
+        kernel, mistakes = alike @ alike[known].T, one_hot(given[known], labels.shape[1]) - labels[known]
+        ridge = LABEL_RIDGE * torch.eye(len(mistakes)).to(kernel)
+        correction = LABEL_WEIGHT * kernel @ torch.linalg.solve(kernel[known] + ridge, mistakes)
+        return self._vote(((labels + 0.05).log() + correction).softmax(1), given, correction)
+
+    def cross_validate(self, labels: Tensor, given: Tensor) -> Tensor:
+        """For each labelled clip, whether it is named rightly when its label and a few others are hidden."""
+        folds = (given >= 0).nonzero()[:, 0].chunk(FOLDS)
+        return torch.cat([self.corrected(labels, given.index_fill(0, f, -1))[f].argmax(1) == given[f] for f in folds])
 
 
-def voted_labels(voters: Voters, arousal: Tensor, shares: Tensor | None, options: AdaptOptions) -> tuple[Tensor, float]:
-    """Probabilities (clips, classes), and the last plan's marginal error.
+def solve(
+    mixture: Mixture, features: Tensor, speaker: np.ndarray, always: bool, shares: Tensor | None, options: AdaptOptions
+) -> tuple[Voters, Tensor]:
+    """The voters and their `unsupervised` labels, with speakers' means taken out where that helps, or `always`.
 
-    `arousal` has each class's level. Without `shares`, each round estimates them from the one before.
+    A speaker's mean is the voice if speakers show several emotions, and the emotion itself if each shows one.
     """
-    classes, known, features = len(arousal), voters.given >= 0, voters.features.double()
-    answers, nearness = one_hot(voters.given[known], classes).double(), _standard(-voters.cost)
-    effort = (voters.effort - voters.effort.mean()) / voters.effort.std(correction=0).clamp_min(1e-6)
-    anchor, hint = ANCHOR * nearness, HINT * options.arousal_weight * effort.outer(arousal.to(effort))
-    if len(answers):  # labels say which cluster is which better than vocal effort can
-        anchor, hint = _corrected(nearness, features, known, answers), 0 * hint
-    votes, labels = vote_matrix(features), (anchor + hint).softmax(1)
-    for number in range(ROUNDS):
-        labels[known] = answers
-        found = floored(labels.mean(0))
-        # The hint decides which cluster takes which name. It is too rough to place single clips, so it fades.
-        scores = anchor + hint * max(LASTING_HINT, 1 - 2 * number / ROUNDS)
-        scores += options.vote_weight * votes @ (labels - labels.mean(0)) / (classes * found).sqrt()
-        # Centred on the mean of the classes' means, which a skewed target does not drag along as it does the mean.
-        scores = scores - ((labels / found).T @ scores / len(labels)).mean(0)
-        expected = (1 - EQUAL_PULL) * found + EQUAL_PULL / classes if shares is None else shares
-        epsilon = COST_SCALE * options.epsilon
-        labels = sinkhorn(-scores, expected, epsilon, options.iterations, options.strictness) * len(labels)
-    labels[known] = answers
-    return labels, marginal_error(labels, expected)
+    if not always:
+        voters = Voters.of(mixture, features, shares, options)
+        if speaker_share(labels := voters.unsupervised(), speaker) > MOST_SPEAKER_SHARE:
+            return voters, labels
+    centred = mixture._replace(points=centre_speakers(mixture.points, speaker))
+    voters = Voters.of(centred, centre_speakers(features, speaker), shares, options)
+    return voters, voters.unsupervised()
 
 
-def cross_validate(voters: Voters, arousal: Tensor, shares: Tensor | None, options: AdaptOptions) -> Tensor:
-    """For each labelled clip, whether the vote names it rightly when its label and a few others are hidden."""
-    right = []
-    for hidden in (voters.given >= 0).nonzero()[:, 0].chunk(FOLDS):
-        labels, _ = voted_labels(
-            voters._replace(given=voters.given.index_fill(0, hidden, -1)), arousal, shares, options
-        )
-        right.append(labels[hidden].argmax(1) == voters.given[hidden])
-    return torch.cat(right)
+def expected_accuracy(mixture: Mixture, labels: Tensor) -> float:
+    """The share of `labels` that are right, guessed from how far their classes lie apart and from the largest's share.
+
+    The logistic curve was fitted to the corpora of docs/results.md, whole and skewed, from three kinds of source.
+    """
+    points, classes = mixture.points - mixture.points.mean(0), labels.shape[1]
+    explained = labels @ (labels.T @ points / (labels.sum(0)[:, None] + 1e-3))
+    separation = explained.square().sum() / (points - explained).square().sum().clamp_min(1e-12)
+    # Far from the source, the axes show less of what sets the classes apart.
+    odds = -5.5 + 2.6 * separation / max(mixture.nearness, 0.25) ** 0.5 + 6.75 * labels.mean(0).max()
+    return 1 / classes + (1 - 1 / classes) * float(odds.sigmoid())

@@ -12,7 +12,7 @@ from novadist.files import atomic
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="the model folder of a run, or a model's id on the Hub")
+    parser.add_argument("model", metavar="MODEL", help="the model folder of a run, starter, or a model's id on the Hub")
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

@@ -21,6 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     from novadist.storage.places import as_place
     from novadist.threads import sharing_cores
     from novadist.training import run_folder
+    from novadist.training.format_1 import upgraded
     from novadist.training.job import plan_job
     from novadist.training.start_from import stored_config
     from novadist.training.summary import is_stored, score_again
@@ -30,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not (folder / "summary.json").exists():
         raise NovadistError(f"The run in {folder} has not finished, so it has no report.")
     job = plan_job(stored_config(folder).changed({"run.dir": str(folder)}))
-    if changed := [key for key, value in described["identity"].items() if job.identity().get(key) != value]:
+    if changed := [key for key, value in upgraded(described["identity"]).items() if job.identity().get(key) != value]:
         raise NovadistError(f"The report needs the run's datasets and encoder, and these have changed: {changed[0]}.")
     results = score_again(job)
     with sharing_cores(), opened_output(arguments.output) as output:

@@ -37,11 +37,11 @@ def verdict(summary: dict[str, Any]) -> list[str]:
     if "unadapted" not in judged:
         return []
     change = f"{judged['unadapted']:.3f} unadapted, {judged['trained']:.3f} adapted"
+    if summary["kept"] == "unadapted" and judged["unadapted"] <= judged["trained"]:
+        return ["The UNADAPTED model is kept."]
     if summary["kept"] == "unadapted":
         return [f"Adaptation did not raise the label-free score ({change}), so the UNADAPTED model is kept."]
-    if judged["unadapted"] > judged["trained"]:
-        return [f"The adapted model is kept because it had labels, which the label-free score ({change}) ignores."]
-    return [f"The label-free score favours adaptation ({change}), so the adapted model is kept."]
+    return [f"Label-free score: {change}. The adapted model is kept."]
 
 
 def summary_table(summary: dict[str, Any]) -> str:

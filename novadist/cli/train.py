@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "novadist train [--config NAME_OR_FILE] data.source=DIR data.target=DIR run.dir=DIR [key=value ...]"
+    parser.usage = (
+        "novadist train [--config NAME_OR_FILE] [data.source=DIR] data.target=DIR run.dir=DIR [key=value ...]"
+    )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="settings that replace the config's")
     parser.add_argument(
         "--config",
@@ -24,8 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _announcement(job: "Job") -> str:
     config = job.config
     target = f", adapting to {len(job.target):,}" if job.adapts else ""
+    start = (
+        f"Training on {len(job.source):,} clips of"
+        if len(job.source)
+        else f"From the model {config.train.start_from}, with"
+    )
     return (
-        f"Training on {len(job.source):,} clips of {', '.join(job.classes)}{target}.\n"
+        f"{start} {', '.join(job.classes)}{target}.\n"
         f"{job.encoder.name}, {'frozen' if config.encoder.freeze else 'fine-tuned'}; "
         f"{job.steps:,} steps on {config.cluster.workers} worker{'s' * (config.cluster.workers > 1)}."
     )

@@ -14,15 +14,15 @@ Split = Literal["all", "train", "heldout"]
 
 class DataOptions(Options):
     source: Listed[Location] = ()
-    """The labelled dataset, as `novadist prepare` wrote it, or a list of them."""
+    """The labelled dataset, as `novadist prepare` wrote it, or a list of them. Empty adapts the starter model."""
     target: Listed[Location] = ()
     """The dataset to adapt to, or a list of them. Any labels in it serve only the final score."""
     classes: Listed[str] = ()
     """The classes to learn. Empty means all that the sources have."""
     labels: Listed[LocalFile] = ()
     """A CSV that labels a few target clips, as `novadist suggest` writes it, or a list of them."""
-    use_speakers: bool = False
-    """Take out each target speaker's mean when clips vote. Prediction still needs no speaker."""
+    use_speakers: bool | Literal["auto"] = "auto"
+    """Take out each target speaker's mean when clips vote; auto does unless speakers keep to one emotion each."""
     supervised: bool = False
     """Train on the target's own labels, and score its held-out split: a ceiling for benchmarks."""
     source_split: Split | Literal["auto"] = "auto"

@@ -20,12 +20,12 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.exp(minimize_scalar(surprise, bounds=(-4, 4), method="bounded").x))
 
 
-def temperature_for_accuracy(logits: np.ndarray, right: int, tried: int) -> float:
-    """The divisor of the logits under which the mean confidence is the accuracy, by Laplace's rule of succession."""
+def temperature_for_accuracy(logits: np.ndarray, accuracy: float) -> float:
+    """The divisor of the logits under which the mean confidence is `accuracy`."""
 
     def gap(log_temperature: float) -> float:
         confidence = softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1).max(1).mean()
-        return float(abs(confidence - (right + 1) / (tried + 2)))
+        return float(abs(confidence - accuracy))
 
     return float(np.exp(minimize_scalar(gap, bounds=(-4, 4), method="bounded").x))
 

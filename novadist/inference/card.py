@@ -40,9 +40,7 @@ def _scores(summary: dict[str, Any]) -> str:
     ]
     parts = [markdown_table(["Dataset", "Role", "Clips", "UA %", "WA %", "Macro-F1 %"], rows)] if rows else []
     parts = [*parts, *map(markdown_text, summary["notes"])] or ["None: no labels."]
-    parts += ["The run kept its unadapted model, which its label-free score preferred."] * (
-        summary["kept"] != "trained"
-    )
+    parts += ["The run kept its unadapted model."] * (summary["kept"] != "trained")
     return "\n\n".join(["## Scores", *parts])
 
 
@@ -50,6 +48,12 @@ def with_scores(card: str, summary: dict[str, Any]) -> str:
     """The card with the scores of `summary`. What its owner has written in other sections stays."""
     card = re.sub(r"(?ms)^## Scores$.*?(?=\s*^## |\s*\Z)", lambda _: _scores(summary), card, count=1)
     return re.sub(r"(?<=were calibrated on ).*(?=, and may be)", lambda _: summary["calibration"]["basis"], card)
+
+
+def inherited_terms(card: str) -> str:
+    """The credit and terms in the card of a model that a run starts from. They hold for the new model too."""
+    found = re.search(r"(?ms)^## Credit and terms\s*$.*?(?=^## |\Z)", card)
+    return f"\n{found[0].rstrip()}\n" if found else ""
 
 
 def model_card(

@@ -18,6 +18,7 @@ from novadist.gpu_memory import advising_on_memory
 from novadist.inference.saved import (
     GIVEN_AUDIO,
     SOURCE_AUDIO,
+    hub_encoder,
     model_folder,
     read_labelled_audio,
     read_model_description,
@@ -58,6 +59,8 @@ class Recogniser(nn.Module):
         self.batch_seconds = GPU_BATCH_SECONDS if place.type == "cuda" else BATCH_SECONDS
         precision = native_precision(place) if description.precision == "bf16" else torch.float32
         weights, self.labelled_audio = read_model_weights(folder), read_labelled_audio(folder)
+        if not description.holds_encoder:
+            weights |= hub_encoder(description.encoder, precision).state_dict(prefix="encoder.")
         try:
             self.encoder = Encoder(description.encoder, precision)
             self.head = Head(

@@ -9,25 +9,33 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import safetensors.numpy
+import torch
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save, save_file
 from torch import Tensor
 
 from novadist.data.marks import Marks
+from novadist.encoders.encoder import Encoder
+from novadist.encoders.hub import checkpoint_folder, weights_digest
+from novadist.encoders.pretrained import load_pretrained
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
 from novadist.files import read_description, write_description
 from novadist.model.options import ModelOptions
+from novadist.model.statistics import SourceStatistics
 from novadist.options import Options
+from novadist.starter import named_folder
 from novadist.storage.places import Place, as_place, on_disk
 
-VERSION = 1
+VERSION = 2
 WEIGHTS = "weights.safetensors"
 # Two tensors in that file are no weights: the checksums of the source and target clips whose labels training saw.
 SOURCE_AUDIO, GIVEN_AUDIO = "source_audio", "given_audio"
 # This file knows those clips under another cut too. Models of the first release lack it.
 LABELLED_AUDIO = "labelled_audio.safetensors"
+# With these a model adapts to a new target without its source. Only one over a frozen encoder has them.
+STATISTICS = "statistics.safetensors"
 
 
 class Domain(Options):
@@ -51,6 +59,8 @@ class Description(Options):
     calibration: Calibration
     max_seconds: float = Field(ge=0.1, le=30)
     precision: Literal["fp32", "bf16"]
+    holds_encoder: bool = True
+    """If not, the encoder is the Hub's of that name."""
 
 
 class LabelledAudio(NamedTuple):
@@ -93,7 +103,7 @@ def _from_hub(hub_id: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(str(snapshot_download(hub_id, allow_patterns=["model.json", WEIGHTS, LABELLED_AUDIO])))
+        return Path(str(snapshot_download(hub_id, allow_patterns=["model.json", WEIGHTS, LABELLED_AUDIO, STATISTICS])))
     except Exception as error:  # the Hub's client raises its own, the HTTP library's and the system's errors
         raise NovadistError(
             f"The model folder {hub_id} does not exist, and huggingface.co gave no model of that name "
@@ -105,7 +115,7 @@ def model_folder(model: str | os.PathLike[str] | Place) -> Place:
     """A run's folder stands for its model, and OWNER/NAME for one on the Hub unless OWNER is a folder here."""
     if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model) and not Path(model).parent.exists():
         return _from_hub(model)
-    path = as_place(model)
+    path = named_folder(model) if isinstance(model, str) else as_place(model)
     return path / "model" if (path / "run.json").exists() else path
 
 
@@ -131,6 +141,30 @@ def _reading(file: Place) -> Iterator[Path]:
 def read_model_weights(folder: Place) -> dict[str, Tensor]:
     with _reading(folder / WEIGHTS) as path:
         return load_file(path)
+
+
+def write_statistics(path: Path, statistics: SourceStatistics) -> None:
+    """Without the map, which the head's standardiser holds."""
+    path.write_bytes(
+        save({name: part.cpu().contiguous() for name, part in statistics._asdict().items() if name != "map"})
+    )
+
+
+def read_statistics(folder: Place) -> SourceStatistics:
+    with _reading(folder / WEIGHTS) as path, safe_open(path, "pt") as stored:
+        matrix = stored.get_tensor("head.standardiser.maps")[0].double()
+    with _reading(folder / STATISTICS) as path:
+        return SourceStatistics(map=matrix, **load_file(path))
+
+
+def hub_encoder(spec: EncoderSpec, precision: torch.dtype) -> Encoder:
+    """For a model that does not hold its encoder."""
+    if weights_digest(checkpoint_folder(spec.name)) != spec.digest:
+        raise NovadistError(
+            f"This model needs other weights of {spec.name} than this machine has. Delete that encoder from the "
+            "Hugging Face cache so that it is downloaded again, or upgrade novadist."
+        )
+    return load_pretrained(spec.name, spec, precision)
 
 
 def read_labelled_audio(folder: Place) -> LabelledAudio:

@@ -9,7 +9,7 @@ from novadist.options import Options
 
 class ModelOptions(Options):
     standardise: bool = True
-    """Centre each corpus's frames, and scale down the directions that vary within its clips."""
+    """Take out each corpus's offset, and scale down the directions that vary within the source's classes and clips."""
     geometry: Literal["hyperbolic", "euclidean"] = "hyperbolic"
     """The Poincaré ball, or its flat twin."""
     curvature: float = Field(1.0, ge=1e-4, le=100)

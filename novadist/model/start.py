@@ -1,15 +1,14 @@
-"""A head that begins as the source's ridge classifier, in place of random numbers."""
+"""A head that begins as the source's shrunk linear discriminant, in place of random numbers."""
 
 import torch
 from torch import Tensor, nn
 
-from novadist.collectives import Collectives
 from novadist.model.head import Head
+from novadist.model.statistics import class_axes
 
-RIDGE = 2.0
-# The root-mean-square norm of the source's clips along the discriminant axes, and the logits' scale.
-RADIUS = 0.3
-SHARPNESS = 2.0
+# The root-mean-square norm of the classes' means in the tangent space, and the logits' scale.
+RADIUS = 0.25
+SHARPNESS = 3.0
 # What is left of the random projection, so that the other axes can learn.
 REST = 0.01
 # Codewords start short, so that tokens disturb that classifier little until they have been trained.
@@ -17,29 +16,14 @@ CODEWORDS = 0.15
 
 
 @torch.no_grad()
-def start_from_ridge(head: Head, features: Tensor, membership: Tensor, ranks: Collectives) -> None:
-    """Lay the first classes − 1 axes along the ridge discriminants, and pass them through to the classifier.
+def start_from_means(head: Head, means: Tensor, centre: Tensor) -> None:
+    """Lay the first classes − 1 axes along those of `means` (classes, width), and name the nearest mean.
 
-    `features` (clips, width) are this rank's standardised clips, and `membership` (clips, classes) their
-    weights, which are zero outside a clip's class. All classes count alike. The axes are scaled so that
-    nearness to a class's prototype ranks the classes as the regression does.
+    `centre` (width,) is what the head must still take from its input.
     """
-    features, classes = features.double(), membership.shape[1]
-    membership = membership.double() / ranks.sum(membership.double().sum(0))
-    weight = membership.sum(1) / classes
-    centre = ranks.sum(weight @ features)
-    features = features - centre
-    means = ranks.sum(features.T @ membership)
-    covariance = ranks.sum((features.T * weight) @ features)
-    identity = torch.eye(len(covariance), dtype=torch.float64, device=features.device)
-    ridge = torch.linalg.solve(covariance + RIDGE * identity, means)
-
-    count = min(classes - 1, head.bottleneck.in_features, head.bottleneck.out_features)
-    values, vectors = (found[..., -count:] for found in torch.linalg.eigh(means.T @ ridge))
-    # An eigenvector's sign is arbitrary, and rounding that depends on the number of workers could turn it.
-    vectors = vectors * (torch.arange(1, classes + 1, device=vectors.device).double().sqrt() @ vectors).sign()
-    axes = ridge @ vectors * values.clamp_min(1e-12).rsqrt()
-    axes *= RADIUS / (axes * (covariance @ axes)).sum().clamp_min(1e-12).sqrt()
+    axes = class_axes(means)[:, : min(head.bottleneck.in_features, head.bottleneck.out_features)]
+    axes = axes * RADIUS / (means @ axes).square().sum(1).mean().sqrt().clamp_min(1e-12)
+    points, count = means @ axes, axes.shape[1]
 
     head.projection.weight *= REST
     head.projection.weight[:count] = axes.T
@@ -47,6 +31,7 @@ def start_from_ridge(head: Head, features: Tensor, membership: Tensor, ranks: Co
     if head.codebook is not None:
         head.codebook.words.mul_(CODEWORDS)
     nn.init.eye_(head.bottleneck.weight)
-    for parameter in (head.bottleneck.bias, head.classifier.weight, head.classifier.bias):
+    for parameter in (head.bottleneck.bias, head.classifier.weight):
         parameter.zero_()
-    head.classifier.weight[:, :count] = SHARPNESS * means.T @ axes / RADIUS**2
+    head.classifier.weight[:, :count] = SHARPNESS * points / RADIUS**2
+    head.classifier.bias.copy_(-SHARPNESS * points.square().sum(1) / (2 * RADIUS**2))

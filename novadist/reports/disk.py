@@ -32,8 +32,9 @@ def flatten(options: ModelOptions, source: Cloud, target: Cloud) -> tuple[Cloud,
     Principal axes would lay some of the classes over others. So tangent vectors go through the linear map that sets
     the prototypes evenly around the centre, each at its true distance, and none comes out longer than it went in.
     """
-    geometry, (present, members) = geometry_of(options), np.unique(source.classes, return_inverse=True)
-    embedded = geometry.exp0(source.points.double())
+    known = source if len(source.points) else target
+    geometry, (present, members) = geometry_of(options), np.unique(known.classes, return_inverse=True)
+    embedded = geometry.exp0(known.points.double())
     prototypes = geometry.log0(frechet_means(geometry, embedded, one_hot(torch.from_numpy(members)), Collectives()))
     angles = 2 * torch.pi * torch.arange(len(present)) / len(present)
     wanted = torch.stack([angles.sin(), angles.cos()], 1) * prototypes.norm(dim=1, keepdim=True)

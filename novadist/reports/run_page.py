@@ -1,5 +1,6 @@
 """A finished run's report.html."""
 
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ def _overview(job: Job, summary: dict[str, Any], metrics: list[dict[str, Any]]) 
         entries.append((f"{judged[kept]:.3f}", f"label-free score{other}"))
     if use is not None:
         entries.append((f"{use:.0%}", f"of {job.config.model.codebook_size} codewords in use"))
-    warnings = ["Adaptation did not raise the label-free score, so the unadapted model is kept."] * (kept != "trained")
+    warnings = ["The unadapted model is kept."] * (kept != "trained")
+    if warnings and judged["unadapted"] > judged["trained"]:
+        warnings = ["Adaptation did not raise the label-free score, so the unadapted model is kept."]
     warnings += summary["notes"]
     config = job.config
     facts = (
@@ -67,9 +70,12 @@ def _embeddings(job: Job, snapshots: dict[str, Snapshot]) -> Markup:
         figure(captions[stage], disk(job.config.model, *_clouds(job, snapshot), job.classes, captions[stage]))
         for stage, snapshot in snapshots.items()
     ]
+    marks = "Rings are source clips, dots are target clips, and diamonds are the source's prototypes."
+    if not len(job.source):
+        marks = "Dots are target clips, and diamonds are the middles of their classes."
     return section(
         "On the Poincaré disk" if job.config.model.geometry == "hyperbolic" else "In the Euclidean plane",
-        "Rings are source clips, dots are target clips, and diamonds are the source's prototypes. A clip has the "
+        f"{marks} A clip has the "
         "colour of its label or, lacking one, of the model's answer. The view sets the prototypes evenly around "
         "the centre, so the angles between them carry no meaning.",
         disks,
@@ -155,7 +161,8 @@ def _training(job: Job, metrics: list[dict[str, Any]]) -> Markup:
 def run_page(job: Job, results: Results) -> str:
     metrics, names = read_metrics(job.folder), [domain.name for domain in job.domains]
     sources = len(job.config.data.source)
-    sides = (names[:sources], names[sources : len(job.datasets)])
+    start = [PurePath(str(job.config.train.start_from)).name]
+    sides = (names[:sources] or start, names[sources : len(job.datasets)])
     return page(
         " → ".join(" + ".join(side) for side in sides if side),
         _overview(job, results.summary, metrics),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from novadist.errors import NovadistError
 from novadist.runtime.cluster import private_folder
 from novadist.runtime.surroundings import restore_home
+from novadist.starter import STARTER
 from novadist.storage.places import Place, entries, remove
 
 if TYPE_CHECKING:
@@ -78,8 +79,9 @@ def check_nodes(folder: Place, jobs: Sequence["Job"]) -> None:
     from novadist.runtime.mailbox import on_node
 
     datasets = {dataset.path: dataset.fingerprint for job in jobs for dataset in job.datasets}
-    encoders = {job.config.encoder.name for job in jobs if not job.config.train.start_from}
-    models = {job.config.train.start_from for job in jobs if job.config.train.start_from}
+    starts = [job.config.train.start_from for job in jobs]
+    encoders = {job.config.encoder.name for job, start in zip(jobs, starts, strict=True) if start in (None, STARTER)}
+    models = {start for start in starts if start and not isinstance(start, str)}
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     for entry in list(entries(folder)):
         if entry.name.startswith(".probe-"):  # of a driver that was killed

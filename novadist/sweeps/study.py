@@ -16,6 +16,7 @@ from novadist.sweeps.experiment import Experiment
 from novadist.sweeps.files import find, read_layers, with_recipe, without_nulls
 from novadist.sweeps.trial import Trial
 from novadist.training.config import Config, checked, validate
+from novadist.training.format_1 import as_begun, downgraded, stored_identity
 from novadist.training.scored_sets import check_target_is_scored
 
 AXES = ("source", "target", "encoder", "variant", "seed")
@@ -86,7 +87,8 @@ class Study(Experiment):
     def identity(self) -> dict[str, Any]:
         for job in self.probes:
             check_target_is_scored(job)
-        everything = json.dumps([job.identity() for job in self.probes], sort_keys=True)
+        stored = stored_identity(self.base.run.dir)
+        everything = json.dumps([downgraded(job.identity(), stored) for job in self.probes], sort_keys=True)
         lists = self.options.model_dump(mode="json", include=set(_LISTS.values())) | {"variants": list(self.variants)}
         return (
             self.probes[0].recipe()
@@ -104,7 +106,7 @@ def _variant(name: str, given: Any, shared: dict[str, Any], pinned: dict[str, An
         (shared_recipe, shared_keys), (recipe, keys) = with_recipe(shared, folder), with_recipe(settings, folder)
         if fixed := [key for key in keys if key.startswith(("run.", "cluster.", "data.target_split")) or key in _LISTS]:
             raise NovadistError(f"it sets {fixed[0]}, which only the whole study can.")
-        return validate((recipe if settings.get("extends") else shared_recipe) | shared_keys | keys | pinned)
+        return as_begun(validate((recipe if settings.get("extends") else shared_recipe) | shared_keys | keys | pinned))
     except NovadistError as error:
         raise NovadistError(f"The variant {name}: {error}") from error
 

@@ -17,6 +17,7 @@ from novadist.sweeps.ledger import VERSION
 from novadist.sweeps.space import Space, corners, dotted, read_space, size_of
 from novadist.sweeps.trial import Trial, ranked
 from novadist.training.config import Config, checked, recipe_names, validate
+from novadist.training.format_1 import as_begun
 
 DRAWN_TRIALS = 24
 _FOLLOWS = "the batch size follows encoder.freeze"
@@ -44,7 +45,7 @@ def _batch_size_follows(base: Config, space: Space) -> bool:
     return "encoder.freeze" in space and not given
 
 
-def _as_begun(base: Config, space: Space) -> Config:
+def _with_its_batch_size(base: Config, space: Space) -> Config:
     """A sweep whose record says that all its trials have one batch size continues with that size."""
     folder = base.run.dir
     if folder is None or not _batch_size_follows(base, space) or not (folder / "sweep.json").exists():
@@ -116,8 +117,8 @@ def load_sweep(name: str | None = None, overrides: Sequence[str] = ()) -> Sweep:
         raise NovadistError(f"{path} has no space. Add one, such as:\n  space:\n    model.curvature: [0.5, 1, 2]")
     if both := (own.keys() & in_file.keys()) | (command.training.keys() & added.keys()):
         raise NovadistError(f"{both.pop()} is both given one value and swept. Keep one of the two.")
-    base = validate(recipe | own | command.training)
+    base = as_begun(validate(recipe | own | command.training))
     swept = {key: given for key, given in (in_file | added).items() if key not in command.training}
     options = checked(_Sections, {"sweep": without_nulls(file.sections["sweep"] | command.sections["sweep"])})
     space = read_space(swept, base)
-    return Sweep(_as_begun(base, space), space, options.sweep)
+    return Sweep(_with_its_batch_size(base, space), space, options.sweep)

@@ -10,9 +10,10 @@ from novadist.training.config import Config
 MAX_STANDARDISED_WIDTH = 4096
 
 
-def check_paths_given(config: Config, adapts: bool) -> None:
+def check_paths_given(config: Config, adapts: bool, needs_no_source: bool) -> None:
     data = config.data
-    needed = {"data.source": data.source, "data.target": data.target or not adapts, "run.dir": config.run.dir}
+    needed = {"data.source": data.source or needs_no_source, "data.target": data.target or not adapts}
+    needed |= {"run.dir": config.run.dir is not None}
     if missing := " ".join(f"{key}=DIR" for key, given in needed.items() if not given):
         raise NovadistError(
             f"Training needs {missing}. For example:\n"
@@ -38,8 +39,9 @@ def check_source(sources: list[Dataset], splits: list[str], classes: list[str], 
                 "anyway, prepare it again with --heldout 0.2, or pass data.source_split=all."
             )
     if len(classes) < 2:
-        raise NovadistError(f"data.source has the one class {classes[0]}. Training needs two or more.")
-    if empty := empty_classes(classes, clips):
+        key = "data.source" if sources else "data.classes"
+        raise NovadistError(f"{key} has the one class {classes[0]}. Training needs two or more.")
+    if sources and (empty := empty_classes(classes, clips)):
         split = "train" if "train" in splits else splits[0]
         where, fix = (
             ("", "")

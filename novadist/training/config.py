@@ -15,6 +15,7 @@ from novadist.encoders.options import EncoderOptions
 from novadist.errors import NovadistError
 from novadist.model.options import ModelOptions
 from novadist.options import Options
+from novadist.training.format_1 import upgraded
 from novadist.training.layout import ClusterOptions, RunOptions, ZeroOptions
 from novadist.training.options import TrainOptions
 
@@ -103,7 +104,10 @@ def read_recipe(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> dict[st
         raise NovadistError(f"{path} extends itself.")
     content = read_yaml(path)
     base = content.pop("extends", None)
-    return (read_recipe(str(base), path.parent, (*seen, path)) if base else {}) | flatten(content)
+    keys = flatten(content)
+    if "run.keep_checkpoints" in keys and "adapt.domain_weight" in keys:  # as a run or a sweep wrote it, with every key
+        keys = upgraded(keys)
+    return (read_recipe(str(base), path.parent, (*seen, path)) if base else {}) | keys
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from novadist.data.clips import Clips
-from novadist.inference.card import model_card
-from novadist.inference.saved import LABELLED_AUDIO, Calibration, Description, Domain, save_model
+from novadist.inference.card import inherited_terms, model_card
+from novadist.inference.saved import LABELLED_AUDIO, STATISTICS, Calibration, Description, Domain, save_model
 from novadist.training.inputs import Inputs
 from novadist.training.scored_sets import labelled_audio
 
@@ -36,10 +36,14 @@ def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summa
     )
     save_model(folder, description, weights)
     (folder / LABELLED_AUDIO).write_bytes(known.as_bytes())
+    if (job.folder / STATISTICS).exists():
+        (folder / STATISTICS).write_bytes((job.folder / STATISTICS).read_bytes())
     counts = np.bincount(Clips.join([job.source, job.target]).dataset, minlength=len(job.datasets))
     data = [
         (job.domains[position].name, "source" if position < len(job.config.data.source) else "target", int(count))
         for position, count in enumerate(counts)
     ]
     card = model_card(description, data, job.recipe(), summary)
+    if (start := job.config.train.start_folder) and (start / "README.md").exists():
+        card += inherited_terms((start / "README.md").read_bytes().decode(errors="replace"))
     (folder / "README.md").write_text(card, encoding="utf-8")

@@ -49,8 +49,8 @@ class Inputs:
 
     def load_encoder(self) -> Encoder:
         config, spec = self.job.config, self.job.encoder
-        if config.train.start_from:
-            return saved_encoder(config.train.start_from, spec, self.precision)
+        if config.train.start_folder:
+            return saved_encoder(config.train.start_folder, spec, self.precision)
         return load_pretrained(config.encoder.name, spec, self.precision)
 
     def frame_counts(self, samples: np.ndarray, pooled: bool = True) -> np.ndarray:

@@ -25,7 +25,8 @@ from novadist.errors import NovadistError
 from novadist.storage.places import Place
 from novadist.training import checks
 from novadist.training.config import Config
-from novadist.training.start_from import adopt
+from novadist.training.format_1 import as_begun
+from novadist.training.start_from import adopt, saved_classes, with_starter
 
 # When train.epochs is null: this many steps at least, and this many passes over the larger domain.
 LEAST_STEPS, LEAST_PASSES = 200, 5
@@ -56,6 +57,8 @@ class Job:
     target: Clips
     """With no labels but those of `data.labels`: nothing that trains or selects a model reads a target's own."""
     encoder: EncoderSpec
+    start_digest: str = ""
+    """Of the weights of the model that it starts from, if it does."""
     saves_model: bool = True
     """A sweep's trials do not. Training a finished job again with this set only writes its model."""
     judged_steps: tuple[int, ...] = ()
@@ -71,7 +74,7 @@ class Job:
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-len(self.source) // self.config.train.batch_size)
+        return -(-(len(self.source) or len(self.target)) // self.config.train.batch_size)
 
     @property
     def steps(self) -> int:
@@ -82,9 +85,9 @@ class Job:
 
     @property
     def compares(self) -> bool:
-        """Whether the run begins with a model worth judging, and may keep it."""
+        """Whether the run begins with a model worth judging."""
         options = self.config.train
-        return self.config.adapt.keep_better and self.adapts and bool(options.start == "ridge" or options.start_from)
+        return self.adapts and bool(options.start == "ridge" or options.start_from)
 
     @cached_property
     def domains(self) -> list[Domain]:
@@ -100,10 +103,11 @@ class Job:
     @cached_property
     def target_facts(self) -> TargetFacts:
         speaker = np.full(len(self.target), -1)
-        for position in np.unique(self.target.dataset) if self.config.data.use_speakers else ():
+        chosen = method_class(self.config.adapt.method).takes_facts and self.config.data.use_speakers
+        for position in np.unique(self.target.dataset) if chosen else ():
             own = self.target.dataset == position
             speaker[own] = speaker_numbers(self.datasets[position])[self.target.row[own]]
-        return TargetFacts(self.target.dataset, self.target.label, speaker)
+        return TargetFacts(self.target.dataset, self.target.label, speaker, always_centre=chosen is True)
 
     @cached_property
     def watched(self) -> Clips:
@@ -127,6 +131,8 @@ class Job:
     def identity(self) -> dict[str, Any]:
         """What makes this the experiment that it is."""
         weights = {"the encoder's weights": self.encoder.digest[:16]}
+        if self.start_digest not in ("", self.encoder.digest):
+            weights["the starting model's weights"] = self.start_digest[:16]
         return self.recipe() | {"classes": self.classes} | weights | self.data_identity()
 
     def data_identity(self) -> dict[str, str]:
@@ -171,21 +177,23 @@ def _target_splits(config: Config, targets: list[Dataset]) -> tuple[Config, list
 
 
 def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] = describe) -> Job:
+    config = as_begun(config)
     if config.data.supervised:
         if not config.data.target:
             raise NovadistError("data.supervised trains on the target's own labels, so it needs data.target=DIR.")
         swapped = {"data.source": config.flat()["data.target"], "data.target": None, "data.source_split": "train"}
         config = config.changed(swapped | {"data.supervised": False, "adapt.method": "none"})
+    config = with_starter(config)
     data, method = config.data, method_class(config.adapt.method)
-    checks.check_paths_given(config, method.uses_target)
-    if (data.labels or data.use_speakers) and not method.takes_facts:
+    checks.check_paths_given(config, method.uses_target, method.takes_facts)
+    if (data.labels or data.use_speakers is True) and not method.takes_facts:
         raise NovadistError(
             f"adapt.method={config.adapt.method} cannot use data.labels or data.use_speakers; voting can."
         )
 
     sources = _open("data.source", data.source)
     datasets = sources + _open("data.target", data.target, data.target_snr)
-    classes = sorted({name for dataset in sources for name in dataset.classes})
+    classes = sorted({name for dataset in sources for name in dataset.classes}) if sources else saved_classes(config)
     classes = sorted({name if name in classes else canonical_label(name) for name in data.classes}) or classes
     splits, source = _source_clips(config, sources, classes)
     config, target_splits = _target_splits(config, datasets[len(sources) :])
@@ -193,15 +201,16 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
     target = Clips.join([clips_of(datasets, i, splits[i]) for i in range(len(sources), len(datasets))])
     target = replace(target, label=read_given_labels(data.labels, datasets, target, classes))
     checks.check_each_is_used(config, datasets, Clips.join([source, target]))
-    checks.check_workers(config, {"data.source": source} | ({"data.target": target} if method.uses_target else {}))
+    batched = {"data.source": source} if sources else {}
+    checks.check_workers(config, batched | ({"data.target": target} if method.uses_target else {}))
     if isinstance(config.adapt.class_shares, dict):
         given_shares(config.adapt.class_shares, classes)
 
     if config.train.start_from:
-        config, encoder = adopt(config, classes)
+        config, encoder, digest = adopt(config, classes)
     else:
         config = config.changed({"encoder.name": full_name(config.encoder.name)})
-        encoder = describe(config.encoder)
+        encoder, digest = describe(config.encoder), ""
     checks.check_width(config, encoder.output_width)
     assert config.run.dir is not None
-    return Job(config, config.run.dir, datasets, classes, splits, source.numbered(), target.numbered(), encoder)
+    return Job(config, config.run.dir, datasets, classes, splits, source.numbered(), target.numbered(), encoder, digest)

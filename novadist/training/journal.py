@@ -46,7 +46,7 @@ class Journal:
         log.info("Continuing from the checkpoint after step %d.", self.first_step)
         checkpoint = self.checkpoints.at(self.first_step)
         learner.load_state_dict(checkpoint.tensors("weights"))
-        state.load_state_dict(checkpoint.tensors("state"))
+        state.load_state_dict(state.state_dict() | checkpoint.tensors("state"))  # earlier releases kept less
         engine = make_engine(learner)
         checkpoint.restore_moments(engine)
         return engine

@@ -12,6 +12,7 @@ from novadist.adaptation.method import Method, Setting, method_class
 from novadist.collectives import Collectives
 from novadist.data.clips import UNLABELLED, Clips
 from novadist.gpu_memory import advising_on_memory
+from novadist.inference.saved import STATISTICS, write_statistics
 from novadist.model.head import Head, geometry_of
 from novadist.progress import Listener, Progress, ignore
 from novadist.training.batches import training_batches
@@ -38,15 +39,17 @@ def build(job: Job, inputs: Inputs) -> tuple[Learner, Method]:
     context = None if config.encoder.freeze else inputs.encoder.context
     if context is not None:
         context.transformer.recompute = config.train.activation_checkpointing
+    counts = np.bincount(job.source.label) if len(job.source) else np.ones(len(job.classes))
     setting = Setting(
         options=config.adapt,
         geometry=geometry_of(config.model),
         classes=job.classes,
-        source_prior=torch.from_numpy(np.bincount(job.source.label) / len(job.source)),
+        source_prior=torch.from_numpy(counts / counts.sum()),
         target=job.target_facts,
         width=config.model.bottleneck,
         seed=config.seed,
         ranks=ranks,
+        has_source=bool(len(job.source)),
     )
     method = method_class(config.adapt.method)(setting)
     seed_torch(config.seed)
@@ -61,12 +64,14 @@ def _conclude(survey: Survey, journal: Journal, method: Method) -> None:
     if not inputs.ranks.leads:
         return
     kept = "trained"
-    if job.compares:
+    if (job.folder / snapshot_file("unadapted")).exists():
         snapshots["unadapted"], first_head = read_snapshot(job, "unadapted")
+        judged_worse = job.config.adapt.keep_better and snapshots["unadapted"].score > snapshots["trained"].score
+        learned_nothing = not len(job.source) and method.evidence().expected is None
         # Given labels are better evidence than a score that cannot see them.
-        if snapshots["unadapted"].score > snapshots["trained"].score and (job.target.label == UNLABELLED).all():
+        if (judged_worse or learned_nothing) and (job.target.label == UNLABELLED).all():
             kept = "unadapted"
-    summary = summarise(job, snapshots, kept, method.tried_on_labels())
+    summary = summarise(job, snapshots, kept, method.evidence())
     weights = journal.final_weights() if kept == "trained" else first_head
     journal.publish(snapshot_file("trained"), lambda path: write_snapshot(path, snapshots["trained"], {}))
     if job.saves_model:
@@ -93,11 +98,13 @@ def train(
     learner, method = build(job, inputs)
     restarts = Restarts(config.model.codebook_size, config.train.restart_codes)
     state = nn.ModuleDict({"method": method, "restarts": restarts}).to(ranks.device)
+    beginning = None if journal.first_step else begin(inputs, learner)
+    if beginning and inputs.frozen and config.model.standardise:
+        journal.publish(STATISTICS, partial(write_statistics, statistics=beginning.source))
     if not journal.first_step:
-        begin(inputs, learner)
         first_head = {name: tensor.cpu().clone() for name, tensor in learner.head.state_dict().items()}
     engine = journal.start(learner, state, lambda learner: make_engine(learner, config.train))
-    survey = Survey(inputs, engine)
+    survey = Survey(inputs, engine, beginning)
     if job.compares and not journal.first_step:
         unadapted = take_snapshot(survey)
         journal.publish(snapshot_file("unadapted"), lambda path: write_snapshot(path, unadapted, first_head))
@@ -106,6 +113,8 @@ def train(
     for batch, given in training_batches(inputs, journal.first_step):
         epoch, place = divmod(batch.step, job.steps_per_epoch)
         step = batch.step + 1
+        if step == 1:
+            method.begin(survey)
         if step == 1 or (place == 0 and method.refreshes_each_epoch):
             method.refresh(survey)
 

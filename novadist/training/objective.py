@@ -48,11 +48,11 @@ def objective(job: Job, batch: Batch, method: Method, reading: Reading) -> Outco
     if options.balance_classes:
         weights = (1 / (len(job.classes) * method.setting.source_prior)).to(source.logits, non_blocking=True)
     losses = {
-        "source": cross_entropy(source.logits, source.labels, weights, reduction="sum") / source.total,
+        "source": cross_entropy(source.logits, source.labels, weights, reduction="sum") / max(1, source.total),
         "codebook": options.codebook_weight * reading.quantisation_error.sum() / batch.frames,
     }
     watched = {
-        "source_accuracy": (source.logits.argmax(1) == source.labels).sum() / source.total,
+        "source_accuracy": (source.logits.argmax(1) == source.labels).sum() / max(1, source.total),
         "rim_share": reading.at_rim.sum() / batch.frames,
     }
     predicted = _counts(target.logits.argmax(1), len(job.classes))
@@ -67,6 +67,8 @@ def objective(job: Job, batch: Batch, method: Method, reading: Reading) -> Outco
 
     row: dict[str, Any] = dict(zip(shares, scalars.tolist(), strict=True)) | health
     row |= {"codes_in_use": int(code_counts.count_nonzero()), "alpha": float(reading.alpha[0])}
+    if not batch.sources:
+        del row["loss_source"], row["source_accuracy"]
     if batch.targets:
         row["target_shares"] = dict(zip(job.classes, (predicted.double() / batch.targets).tolist(), strict=True))
     return Outcome(loss, row, code_counts, reading.first_frames)

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from novadist.options import Location, Options
+from novadist.starter import STARTER, named_folder
+from novadist.storage.places import Place
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
@@ -23,9 +25,9 @@ class TrainOptions(Options):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of the encoder only; auto is bf16 where the hardware has it."""
     start: Literal["ridge", "random"] = "ridge"
-    """The head's first weights: the source's ridge classifier, or small random numbers."""
-    start_from: Location | None = None
-    """A saved model to begin with instead. Its encoder and the shape of its head replace the config's."""
+    """The head's first weights: the source's shrunk linear discriminant, or small random numbers."""
+    start_from: Annotated[Literal["starter"] | Location | None, Field(union_mode="left_to_right")] = None
+    """A saved model to begin with instead, or starter. Its encoder and the shape of its head replace the config's."""
     noise: float = Field(1.5, ge=0)
     """The deviation of Gaussian noise added to each clip's standardised features."""
     balance_classes: bool = True
@@ -48,3 +50,8 @@ class TrainOptions(Options):
     """The largest norm of the whole gradient."""
     codebook_weight: float = Field(1.0, ge=0)
     """λ_VQ, the weight of the codebook and commitment terms."""
+
+    @property
+    def start_folder(self) -> Place | None:
+        """The config keeps the word `starter`, since each machine has that model in its own install."""
+        return named_folder(STARTER) if isinstance(self.start_from, str) else self.start_from

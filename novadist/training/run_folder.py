@@ -13,6 +13,7 @@ from novadist.files import atomic, read_description, remove_drafts, write_descri
 from novadist.storage.growing import GrowingFile
 from novadist.storage.lease import held
 from novadist.storage.places import Place, entries
+from novadist.training.format_1 import upgraded
 from novadist.training.job import Job
 
 VERSION = 1
@@ -25,7 +26,7 @@ def _refuse_occupied(folder: Place, kind: str, version: int, now: dict[str, Any]
         if folder.is_file() or any(not entry.name.startswith(".") for entry in entries(folder)):
             raise NovadistError(f"run.dir: {folder} already exists and is not a {kind}. Choose a new or empty folder.")
         return
-    before = read_description(folder, kind, version)["identity"]
+    before = upgraded(read_description(folder, kind, version)["identity"])
     if changes := [f"  {key}: was {before[key]}, now {now.get(key)}" for key in before if before[key] != now.get(key)]:
         raise NovadistError(
             f"run.dir: {folder} already holds a different {kind}, which is left as it is:\n"

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from novadist.adaptation.method import method_class
+from novadist.adaptation.mixture import least_clips
+from novadist.corpora.records import counted
 from novadist.data.clips import UNLABELLED, Clips
 from novadist.data.marks import Marks
 from novadist.data.spreadsheet import printable
@@ -11,6 +14,7 @@ from novadist.errors import NovadistError
 from novadist.evaluation.heldout import heldout_name
 from novadist.evaluation.leakage import Scorable, scorable
 from novadist.inference.saved import LabelledAudio
+from novadist.training.format_1 import RETIRED, stored_identity
 from novadist.training.job import Job
 from novadist.training.start_from import inherited_audio
 
@@ -52,7 +56,7 @@ def labelled_audio(job: Job) -> LabelledAudio:
         return [Marks.of(job.datasets[i], clips.row[clips.dataset == i]) for i in np.unique(clips.dataset)]
 
     own = LabelledAudio(marks(job.source), marks(job.target[job.target.label != UNLABELLED]))
-    return own.joined(inherited_audio(start)) if (start := job.config.train.start_from) else own
+    return own.joined(inherited_audio(start)) if (start := job.config.train.start_folder) else own
 
 
 def scored_sets(job: Job) -> list[ScoredSet]:
@@ -73,9 +77,24 @@ def scored_sets(job: Job) -> list[ScoredSet]:
     return sets
 
 
+def small_target_notes(job: Job) -> list[str]:
+    positions, counts = np.unique(job.target.dataset, return_counts=True)
+    if not method_class(job.config.adapt.method).takes_facts or RETIRED in stored_identity(job.folder):
+        return []
+    least = least_clips(len(job.source) > 0)
+    return [
+        printable(
+            f"{job.domains[position].name} has {counted(count, 'clip')}, and adapting takes {least}. So the "
+            "model is not adapted to it, but for any labels in data.labels."
+        )
+        for position, count in zip(positions.tolist(), counts.tolist(), strict=True)
+        if count < least
+    ]
+
+
 def score_notes(job: Job) -> list[str]:
     """What the scores will leave out, which is known before training."""
-    return [note for scored in scored_sets(job) for note in scored.notes(job.classes)]
+    return small_target_notes(job) + [note for scored in scored_sets(job) for note in scored.notes(job.classes)]
 
 
 def check_target_is_scored(job: Job) -> None:

@@ -1,21 +1,30 @@
 """Training that begins with a saved model's weights, to adapt it to new audio."""
 
+from typing import Any
+
 import torch
 
+from novadist.adaptation.method import method_class
 from novadist.encoders.encoder import Encoder
+from novadist.encoders.hub import full_name
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
 from novadist.inference.saved import (
     LABELLED_AUDIO,
+    STATISTICS,
     WEIGHTS,
     LabelledAudio,
+    hub_encoder,
     model_folder,
     read_labelled_audio,
     read_model_description,
     read_model_weights,
 )
+from novadist.starter import STARTER
 from novadist.storage.places import Place, as_place, on_disk, sha256_of
-from novadist.training.config import Config, load_config
+from novadist.training.config import Config, flatten, load_config
+
+_ENCODER_SHAPE = ("name", "layers", "combine", "pool_frames", "level", "silent_tail", "normalise")
 
 
 def stored_config(run: Place) -> Config:
@@ -23,23 +32,64 @@ def stored_config(run: Place) -> Config:
         return load_config(str(path))
 
 
-def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec]:
-    """The config with the saved model's shape in place of its own, and that model's encoder."""
-    assert config.train.start_from is not None
-    folder = model_folder(config.train.start_from)
-    saved = read_model_description(folder)
-    if saved.classes != classes:
+def with_starter(config: Config) -> Config:
+    """With no source, the default method adapts the starter."""
+    if config.data.source or config.train.start_from or not method_class(config.adapt.method).takes_facts:
+        return config
+    return config.changed({"train.start_from": STARTER})
+
+
+def saved_classes(config: Config) -> list[str]:
+    assert config.train.start_folder is not None
+    return read_model_description(model_folder(config.train.start_folder)).classes
+
+
+def _check_without_source(config: Config, folder: Place) -> None:
+    if not (folder / STATISTICS).exists():
         raise NovadistError(
-            f"train.start_from: the model's classes are {', '.join(saved.classes)}, but the source's are "
-            f"{', '.join(classes)}."
+            f"train.start_from: {folder} has no {STATISTICS}, so it needs data.source=DIR. Only a model over a frozen "
+            "encoder, with model.standardise, adapts without one."
         )
-    digest = sha256_of(folder / WEIGHTS)
+    if config.adapt.transport_weight:
+        raise NovadistError("adapt.transport_weight moves clips to a source's prototypes, so it needs data.source=DIR.")
+
+
+def _check_shape(config: Config, shape: dict[str, Any]) -> None:
+    """Someone who asks for an encoder, and names no source, must not get the starter's instead."""
+    asked, fixed = (
+        each.changed({"encoder.name": full_name(each.encoder.name)}) for each in (config, config.changed(shape))
+    )
+    given = flatten(config.model_dump(exclude_unset=True))
+    if changed := [key for key in shape if key in given and asked.flat()[key] != fixed.flat()[key]]:
+        raise NovadistError(
+            f"With no data.source, the run adapts the starter model, whose {changed[0]} is "
+            f"{fixed.flat()[changed[0]]}. Drop that key, or add data.source=DIR."
+        )
+
+
+def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec, str]:
+    """The config with the saved model's shape in place of its own, that model's encoder, and its weights' digest."""
+    assert config.train.start_folder is not None
+    folder = model_folder(config.train.start_folder)
+    saved = read_model_description(folder)
+    if not set(classes) <= set(saved.classes):
+        raise NovadistError(
+            f"train.start_from: the model's classes are {', '.join(saved.classes)}, but the "
+            f"{'source' if config.data.source else 'run'}'s are {', '.join(classes)}."
+        )
+    digest, spec = sha256_of(folder / WEIGHTS), saved.encoder.with_dropout(config.encoder.dropout)
     shape = {f"model.{key}": value for key, value in saved.head.model_dump().items()}
-    shape |= {
-        f"encoder.{key}": getattr(saved.encoder, key) for key in ("name", "layers", "combine", "pool_frames", "level")
-    }
-    spec = saved.encoder.model_copy(update={"digest": digest}).with_dropout(config.encoder.dropout)
-    return config.changed(shape | {"train.start_from": str(folder)}), spec
+    shape |= {f"encoder.{key}": getattr(spec, key) for key in _ENCODER_SHAPE}
+    if config.train.start_from == STARTER and not config.data.source:
+        _check_shape(config, shape)
+    if not config.data.source:
+        _check_without_source(config, folder)
+    place = {} if folder == config.train.start_folder else {"train.start_from": str(folder)}
+    return (
+        config.changed(shape | place),
+        spec.model_copy(update={"digest": digest}) if saved.holds_encoder else spec,
+        digest,
+    )
 
 
 def inherited_audio(folder: Place) -> LabelledAudio:
@@ -47,7 +97,7 @@ def inherited_audio(folder: Place) -> LabelledAudio:
     own, run = read_labelled_audio(folder), as_place(str(folder).removesuffix("/model"))
     if (folder / LABELLED_AUDIO).exists() or not all((run / name).exists() for name in ("run.json", "config.yaml")):
         return own
-    earlier = stored_config(run).train.start_from
+    earlier = stored_config(run).train.start_folder
     if not earlier or not (earlier / WEIGHTS).exists():
         return own
     is_that_model = sha256_of(earlier / WEIGHTS) == read_model_description(folder).encoder.digest
@@ -55,6 +105,8 @@ def inherited_audio(folder: Place) -> LabelledAudio:
 
 
 def saved_encoder(folder: Place, spec: EncoderSpec, precision: torch.dtype) -> Encoder:
+    if not read_model_description(folder).holds_encoder:
+        return hub_encoder(spec, precision)
     encoder, weights = Encoder(spec, precision), read_model_weights(folder)
     encoder.load_state_dict({name: weights[f"encoder.{name}"] for name in encoder.state_dict()}, assign=True)
     return encoder.eval()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from novadist.adaptation.method import Evidence
 from novadist.corpora.records import counted
 from novadist.data.clips import Clips
 from novadist.data.spreadsheet import printable
@@ -13,14 +14,15 @@ from novadist.errors import NovadistError
 from novadist.evaluation.calibration import calibration_error, fit_temperature, temperature_for_accuracy
 from novadist.evaluation.metrics import scores
 from novadist.files import read_description
-from novadist.inference.saved import Calibration
+from novadist.inference.saved import Calibration, read_model_description
 from novadist.training.job import Job
 from novadist.training.run_folder import VERSION
-from novadist.training.scored_sets import ScoredSet, scored_sets
+from novadist.training.scored_sets import ScoredSet, scored_sets, small_target_notes
 from novadist.training.snapshots import STAGES, Snapshot, read_snapshots, snapshot_file
 
-LEAST_LABELS_TO_CALIBRATE = 10
-GIVEN_LABELS = "given target labels"
+GIVEN_LABELS, ESTIMATE = "given target labels", "an estimate of its accuracy on the target, made without labels"
+# That estimate counts as this many labels. Below this much over chance, probabilities would no longer rank the classes.
+ESTIMATE_WEIGHT, LEAST_MARGIN = 10, 0.1
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def logits_of(snapshot: Snapshot, position: int, clips: Clips) -> np.ndarray:
 
 def _with_logits(job: Job, snapshots: dict[str, Snapshot]) -> tuple[list[ScoredSet], list[str]]:
     """The sets that have a score, and notes on what is left out. A clip may have changed its split since the run."""
-    sets, notes = [], []
+    sets, notes = [], small_target_notes(job)
     for scored in scored_sets(job):
         stored = [each.row[each.dataset == scored.position].numpy() for each in snapshots.values()]
         heard = np.all([np.isin(scored.clips.row, rows) for rows in stored], axis=0)
@@ -51,7 +53,9 @@ def _with_logits(job: Job, snapshots: dict[str, Snapshot]) -> tuple[list[ScoredS
     return sets, notes
 
 
-def _calibrate_on_source(sets: list[ScoredSet], snapshot: Snapshot) -> Calibration:
+def _calibrate_on_source(job: Job, sets: list[ScoredSet], snapshot: Snapshot) -> Calibration:
+    if job.config.train.start_folder and not job.config.data.source:
+        return read_model_description(job.config.train.start_folder).calibration
     if not (sources := [scored for scored in sets if scored.side == "source"]):
         return Calibration(temperature=1.0, basis="nothing")
     logits = np.concatenate([logits_of(snapshot, scored.position, scored.clips) for scored in sources])
@@ -61,10 +65,10 @@ def _calibrate_on_source(sets: list[ScoredSet], snapshot: Snapshot) -> Calibrati
     return Calibration(temperature=temperature, basis=basis)
 
 
-def _results(job: Job, snapshots: dict[str, Snapshot], kept: str, on_given: Calibration | None) -> Results:
+def _results(job: Job, snapshots: dict[str, Snapshot], kept: str, on_target: Calibration | None) -> Results:
     snapshots = {stage: snapshots[stage] for stage in STAGES if stage in snapshots}
     rows, (sets, notes) = [], _with_logits(job, snapshots)
-    calibration = on_given or _calibrate_on_source(sets, snapshots[kept])
+    calibration = on_target or _calibrate_on_source(job, sets, snapshots[kept])
     for scored in sets:
         logits = {stage: logits_of(snapshot, scored.position, scored.clips) for stage, snapshot in snapshots.items()}
         each = {stage: scores(scored.clips.label, found.argmax(1), job.classes) for stage, found in logits.items()}
@@ -74,7 +78,7 @@ def _results(job: Job, snapshots: dict[str, Snapshot], kept: str, on_given: Cali
             | each[kept]
             | scored.found.counts()
             | {"calibration_error": calibration_error(chances, scored.clips.label)}
-            | {"calibrated_on": scored.side == "source" and not on_given}
+            | {"calibrated_on": scored.side == "source" and not on_target}
             | {"ua_by_stage": {stage: found["ua"] for stage, found in each.items()}}
         )
     summary = {
@@ -89,14 +93,15 @@ def _results(job: Job, snapshots: dict[str, Snapshot], kept: str, on_given: Cali
     return Results(summary, sets, snapshots)
 
 
-def summarise(job: Job, snapshots: dict[str, Snapshot], kept: str, tried: tuple[int, int]) -> dict[str, Any]:
-    """`tried` is how many of the given labels cross-validation got right, and of how many."""
-    on_given = None
-    if tried[1] >= LEAST_LABELS_TO_CALIBRATE:
-        # Not on those clips' own logits: the model has learned them by heart.
+def summarise(job: Job, snapshots: dict[str, Snapshot], kept: str, evidence: Evidence) -> dict[str, Any]:
+    on_target = None
+    if evidence.expected is not None:
+        # Not on the given clips' own logits: the model has learned them by heart.
+        accuracy = (evidence.right + ESTIMATE_WEIGHT * evidence.expected) / (evidence.tried + ESTIMATE_WEIGHT)
         logits = snapshots[kept].logits[snapshots[kept].dataset >= len(job.config.data.source)].numpy()
-        on_given = Calibration(temperature=temperature_for_accuracy(logits, *tried), basis=GIVEN_LABELS)
-    return _results(job, snapshots, kept, on_given).summary
+        temperature = temperature_for_accuracy(logits, min(max(accuracy, 1 / len(job.classes) + LEAST_MARGIN), 0.98))
+        on_target = Calibration(temperature=temperature, basis=GIVEN_LABELS if evidence.tried else ESTIMATE)
+    return _results(job, snapshots, kept, on_target).summary
 
 
 def score_again(job: Job) -> Results:
@@ -111,7 +116,9 @@ def score_again(job: Job) -> Results:
             f"{job.folder / snapshot_file(lacking.pop())} is missing, so the run cannot be scored on today's labels. "
             "`novadist evaluate` scores its model."
         )
-    return _results(job, snapshots, stored["kept"], calibration if calibration.basis == GIVEN_LABELS else None)
+    return _results(
+        job, snapshots, stored["kept"], calibration if calibration.basis in (GIVEN_LABELS, ESTIMATE) else None
+    )
 
 
 def is_stored(job: Job, summary: dict[str, Any]) -> bool:

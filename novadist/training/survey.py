@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from novadist.adaptation.arousal import vocal_effort
 from novadist.adaptation.method import Seen
+from novadist.adaptation.mixture import Mixture
 from novadist.data.clips import Clips
 from novadist.encoders.packing import clip_means
 from novadist.model.head import Given
 from novadist.training.batches import pass_shares
+from novadist.training.beginning import Beginning
 from novadist.training.engine import Engine
 from novadist.training.inputs import Inputs
 
@@ -28,6 +29,7 @@ def _halved(given: Given, half: int | None) -> Given:
 class Survey:
     inputs: Inputs
     engine: Engine
+    beginning: Beginning | None = None
 
     @torch.no_grad()
     def share(self, clips: Clips, features: bool = False, half: int | None = None) -> Seen:
@@ -61,10 +63,6 @@ class Survey:
     def target(self, numbers: np.ndarray) -> Seen:
         return self.whole(self.inputs.job.target[numbers], features=True)
 
-    def efforts(self, numbers: np.ndarray) -> Tensor:
-        job, ranks = self.inputs.job, self.inputs.ranks
-        efforts = torch.zeros(len(numbers), dtype=torch.float64)
-        for place in range(ranks.rank, len(numbers), ranks.size):
-            dataset, row = job.target.dataset[numbers[place]], job.target.row[numbers[place]]
-            efforts[place] = vocal_effort(job.datasets[dataset].read(row))
-        return ranks.sum(efforts).to(ranks.device)
+    def mixture(self, corpus: int, features: Tensor) -> Mixture:
+        assert self.beginning is not None
+        return self.beginning.mixture(corpus, features)

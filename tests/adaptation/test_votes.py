@@ -9,33 +9,36 @@ from sklearn.linear_model import Ridge
 from torch.testing import assert_close
 
 from novadist.adaptation import votes
-from novadist.adaptation.arousal import arousal_levels, vocal_effort
+from novadist.adaptation.mixture import Mixture
 from novadist.adaptation.options import AdaptOptions
 from novadist.adaptation.shares import given_shares
 from novadist.adaptation.transport import sinkhorn
 from novadist.errors import NovadistError
+from novadist.model.statistics import class_axes
 
 
-def clustered(counts, seed=0, cost_noise=1.0):
-    """Clips whose classes show clearly in their features, and only faintly in their costs."""
+def clustered(counts, seed=0, noise=1.0, nearness=1.0, offset=0.0):
+    """Clips whose classes show clearly in their features, and only faintly on the source's axes."""
     random = torch.Generator().manual_seed(seed)
     truth = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    features = 0.5 * torch.randn(len(counts), 200, generator=random)[truth] + torch.randn(
-        len(truth), 200, generator=random
-    )
-    cost = cost_noise * torch.randn(len(truth), len(counts), generator=random) - torch.eye(len(counts))[truth]
-    return cost.double(), (features - features.mean(0)).double(), truth
+    means = torch.eye(len(counts)).double() - 1 / len(counts)
+    means = means @ class_axes(means)
+    features = 0.5 * torch.randn(len(counts), 200, generator=random)[truth]
+    features += torch.randn(len(truth), 200, generator=random)
+    points = means[truth] + noise * torch.randn(len(truth), len(counts) - 1, generator=random) + offset
+    return Mixture(points, means, nearness), (features - features.mean(0)).double(), truth
 
 
-def voted(cost, features, given=None, shares=None, effort=None, **options):
-    given = torch.full((len(cost),), -1) if given is None else given
-    voters = votes.Voters(cost, features, given, torch.zeros(len(cost)).double() if effort is None else effort)
-    arousal = arousal_levels(["anger", "sadness", "disgust", "unheard of"][: cost.shape[1]])
-    return votes.voted_labels(voters, arousal, shares, AdaptOptions(**options))[0]
+def voted(mixture, features, shares=None, **options):
+    return votes.Voters.of(mixture, features, shares, AdaptOptions(**options)).unsupervised()
 
 
 def accuracy(scores, truth):
     return float((scores.argmax(1) == truth).double().mean())
+
+
+def nearest(mixture):
+    return -torch.cdist(mixture.points, mixture.means)
 
 
 def test_a_vote_is_a_ridge_regression_without_the_clip_and_its_neighbours():
@@ -50,46 +53,98 @@ def test_a_vote_is_a_ridge_regression_without_the_clip_and_its_neighbours():
 
 @pytest.mark.parametrize("counts", [[60, 60, 60, 60], [150, 70, 35, 15], [80, 80, 80, 0]])
 def test_votes_mend_weak_costs_without_being_told_the_shares(counts):
-    cost, features, truth = clustered(counts)
-    assert accuracy(-cost, truth) < 0.62
-    assert accuracy(voted(cost, features), truth) > 0.85
-    assert accuracy(voted(cost, features, vote_weight=0), truth) < 0.7
+    mixture, features, truth = clustered(counts)
+    assert accuracy(nearest(mixture), truth) < 0.62
+    assert accuracy(voted(mixture, features), truth) > 0.85
+    assert accuracy(voted(mixture, features, vote_weight=0), truth) < 0.7
 
 
-def test_a_few_labels_overrule_costs_that_point_the_wrong_way():
-    cost, features, truth = clustered([60, 60, 60])
-    given = torch.where(torch.arange(180) % 12 == 0, truth, -1)
-    assert accuracy(voted(cost.roll(1, 1), features), truth) < 0.1
-    assert accuracy(voted(cost.roll(1, 1), features, given), truth) > 0.9
+def test_a_class_that_dominates_is_not_taken_for_an_offset():
+    mixture, features, truth = clustered([600, 60, 60, 60], noise=0.45)
+    centred = mixture._replace(points=mixture.points - mixture.points.mean(0))
+    assert accuracy(nearest(centred), truth) < 0.6
+    assert mixture.estimate_shares().tolist() == pytest.approx([10 / 13, *[1 / 13] * 3], abs=0.08)
+    assert accuracy(voted(mixture, features), truth) > 0.95
 
 
-def test_vocal_effort_puts_swapped_clusters_right():
-    cost, features, truth = clustered([60, 60, 60])
-    swapped = 0.6 * cost[:, [1, 0, 2]] + 0.4 * cost
-    effort = torch.tensor([1.0, -1, 0]).double()[truth] + 0.7 * torch.randn(
-        180, generator=torch.Generator().manual_seed(0)
+def test_far_from_the_source_an_offset_is_not_taken_for_a_class():
+    mixture, features, truth = clustered([60] * 4, noise=0.6, nearness=0.4, offset=2.0)
+    assert accuracy(nearest(mixture), truth) < 0.5
+    assert accuracy(voted(mixture, features), truth) > 0.95
+
+
+def test_one_emotion_is_not_split_along_its_speakers():
+    mixture, _, truth = clustered([240, 0, 0, 0], noise=0.45)
+    voices, features, _ = clustered([60] * 4, seed=1, noise=0.0)
+    mixture = mixture._replace(points=mixture.points + 0.2 * voices.points)
+    assert accuracy(voted(mixture, features), truth) >= accuracy(nearest(mixture), truth)
+
+
+def test_the_centre_makes_the_nearest_mean_the_likeliest_class():
+    mixture, _, _ = clustered([90, 40, 20, 50], offset=0.3)
+    mixture = mixture._replace(means=mixture.means * torch.tensor([1.0, 2.0, 0.5]))
+    shares = mixture.estimate_shares()
+    moved = mixture._replace(points=mixture.points - mixture.centre(shares))
+    assert nearest(moved).argmax(1).equal(mixture.log_likelihoods(shares).argmax(1))
+
+
+@pytest.mark.parametrize("one_emotion_each", [False, True])
+def test_speakers_are_centred_only_if_they_show_several_emotions(one_emotion_each):
+    mixture, features, truth = clustered([80] * 3, noise=0.5)
+    speaker, random = (
+        np.arange(240) // 20 if one_emotion_each else np.arange(240) % 12,
+        torch.Generator().manual_seed(1),
     )
-    assert accuracy(voted(swapped, features, effort=effort, arousal_weight=0), truth) < 0.4
-    assert accuracy(voted(swapped, features, effort=effort), truth) > 0.9
+    voices = [scale * torch.randn(12, width, generator=random)[speaker] for scale, width in ((0.2, 2), (0.4, 200))]
+    mixture, features = mixture._replace(points=mixture.points + voices[0]), features + voices[1]
+    voters, labels = votes.solve(mixture, features, speaker, False, None, AdaptOptions())
+    assert voters.mixture.points.equal(mixture.points) == one_emotion_each
+    assert accuracy(labels, truth) > 0.9
+    forced = votes.solve(mixture, features, speaker, True, None, AdaptOptions())[1]
+    assert (accuracy(forced, truth) < 0.6) == one_emotion_each
 
 
-@given(gain=st.floats(0.01, 1), ratio=st.floats(0.1, 10))
-def test_vocal_effort_is_the_log_ratio_of_the_bands(gain, ratio):
-    seconds = np.arange(8000) / 16_000
-    audio = gain * (np.sin(2 * np.pi * 250 * seconds) + ratio * np.sin(2 * np.pi * 2000 * seconds))
-    assert vocal_effort(np.concatenate([audio, np.zeros(4000)])) == pytest.approx(2 * np.log(ratio), abs=0.01)
+def test_a_few_labels_overrule_a_source_that_points_the_wrong_way():
+    mixture, features, truth = clustered([60, 60, 60])
+    voters = votes.Voters.of(mixture._replace(means=mixture.means.roll(1, 0)), features, None, AdaptOptions())
+    assert accuracy(labels := voters.unsupervised(), truth) < 0.1
+    assert accuracy(voters.corrected(labels, torch.where(torch.arange(180) % 12 == 0, truth, -1)), truth) > 0.9
+
+
+@pytest.mark.parametrize("count", [5, 10, 25])
+def test_labels_do_not_spread_along_sentences_that_all_speakers_read(count):
+    mixture, features, truth = clustered([100] * 3, noise=0.7)
+    sentence = torch.arange(300) % 25
+    features += torch.randn(25, 200, generator=torch.Generator().manual_seed(1))[sentence]
+    voters = votes.Voters.of(mixture, features, None, AdaptOptions())
+    asked = torch.arange(count) + 100 * (torch.arange(count) % 3)  # one clip of each sentence
+    given = torch.full_like(truth, -1).index_copy(0, asked, truth[asked])
+    labels = voters.unsupervised()
+    assert accuracy(voters.corrected(labels, given), truth) >= accuracy(labels, truth) - 0.01 > 0.8
+
+
+def test_the_expected_accuracy_falls_as_the_classes_overlap():
+    found = []
+    for noise in (0.2, 0.5, 1.5):
+        mixture, features, _ = clustered([60] * 4, noise=noise)
+        found.append(votes.expected_accuracy(mixture, voted(mixture, features)))
+    assert 1 >= found[0] > found[1] > found[2] > 0.25
 
 
 def test_strict_transport_meets_given_shares():
-    cost, features, _ = clustered([60, 60, 60])
+    mixture, features, _ = clustered([60, 60, 60])
     shares = torch.tensor([0.6, 0.3, 0.1], dtype=torch.float64)
-    assert_close(voted(cost, features, shares=shares, strictness=1, iterations=2000).mean(0), shares, atol=1e-3, rtol=0)
+    assert_close(voted(mixture, features, shares, strictness=1, iterations=2000).mean(0), shares, atol=1e-3, rtol=0)
 
 
-@given(clips=st.integers(1, 12), scale=st.sampled_from([0.0, 1.0, 1e4]), strictness=st.sampled_from([0, 0.5, 1]))
+@given(clips=st.integers(1, 12), scale=st.sampled_from([0.0, 1.0, 1e4]), strictness=st.sampled_from([None, 0, 0.5, 1]))
 def test_any_target_gets_probabilities(clips, scale, strictness):
-    cost, features, _ = clustered([clips, 0, 0])
-    assert_close(voted(scale * cost, scale * features, strictness=strictness).sum(1), torch.ones(clips).double())
+    mixture, features, _ = clustered([clips, 0, 0])
+    shares = None if strictness is None else torch.full((3,), 1 / 3).double()
+    labels = voted(
+        mixture._replace(points=scale * mixture.points), scale * features, shares, strictness=strictness or 0
+    )
+    assert_close(labels.sum(1), torch.ones(clips).double())
 
 
 def test_relaxed_transport_minimises_its_objective():

@@ -26,6 +26,6 @@ def test_calibration_error_by_hand():
 
 def test_mean_confidence_meets_the_accuracy_on_given_labels():
     logits = np.random.default_rng(0).normal(size=(200, 5))
-    assert softmax(logits / temperature_for_accuracy(logits, 20, 28), axis=1).max(1).mean() == pytest.approx(
+    assert softmax(logits / temperature_for_accuracy(logits, 21 / 30), axis=1).max(1).mean() == pytest.approx(
         0.7, abs=1e-3
     )

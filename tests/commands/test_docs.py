@@ -13,11 +13,14 @@ import pytest
 import soundfile
 
 import novadist
+from novadist import starter
 from novadist.cli.main import main
 from novadist.data.synthetic import write_corpus
+from novadist.starter.build import build
 from novadist.training.config import KEYS, describe_key, load_config
 
 ROOT = Path(__file__).parents[2]
+TINY = {"encoder.name": "whisper-tiny"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -80,13 +83,18 @@ def test_the_documented_commands_run(corpora, tiny_encoder, tmp_path, monkeypatc
         "interview.wav", np.concatenate([soundfile.read(f)[0] for f in Path("calls").glob("*.wav")]), 16_000
     )
     small = {"encoder.name": str(tiny_encoder("whisper")), "train.max_steps": 2, "cluster.launcher": "inprocess"}
+    six = write_corpus(Path("six"), False, speakers=3, takes=1)
+    six.write_text(six.read_text().replace("000.wav,anger", "000.wav,neutral", 2))
+    build({"emogator": novadist.prepare(six, "prepared/six", classes="all", heldout=0)}, tmp_path / "small", TINY)
+    monkeypatch.setattr(starter, "FOLDER", tmp_path / "small")
 
     pages = ("README.md", "docs/training.md", "docs/prediction.md")
     commands = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
     commands = [shlex.split(line, comments=True)[1:] for line in commands if line.startswith("novadist ")]
     assert len(commands) >= 14
     for words in commands:
-        assert main(words + [f"{key}={value}" for key, value in small.items() if words[0] == "train"]) == 0, words
+        keys = small if any(word.startswith("data.source") for word in words) else small | TINY
+        assert main(words + [f"{key}={value}" for key, value in keys.items() if words[0] == "train"]) == 0, words
         if words[0] == "suggest":
             fill_in(Path(words[-1]), Path("audio/speech.csv"))
     assert json.loads(Path("runs/labelled/summary.json").read_text())["calibration"]["basis"] == "given target labels"

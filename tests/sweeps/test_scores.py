@@ -34,12 +34,12 @@ def test_a_fallback_is_not_counted_as_the_settings_result(words, small_run, corp
         return 0.4 if (survey.inputs.job.folder / "unadapted.safetensors").exists() else 0.6
 
     monkeypatch.setattr("novadist.training.snapshots.label_free_score", worse_after_training)
-    assert "Fell back" in printed(capsys, *words("study", "study", "model.curvature=2"))
+    assert "Fell back" in printed(capsys, *words("study", "study", "model.curvature=2", "adapt.keep_better=true"))
     assert summary(run_folder(tmp_path / "study", 0))["scores"][-1]["ua"] != pytest.approx(trained)
     (row,) = results(tmp_path / "study")
     assert (float(row["ua"]), row["fell_back"]) == (pytest.approx(trained), "1")
 
-    assert "the sweep's model is UNADAPTED" in printed(capsys, *words("tune", "sweep"))
+    assert "the sweep's model is UNADAPTED" in printed(capsys, *words("tune", "sweep", "adapt.keep_better=true"))
     (trial,) = (trial for trial in read_trials(tmp_path / "sweep") if trial.values["model.curvature"] == 2)
     assert list(chart_figures(trial).values())[:2] == pytest.approx([0.4, 100 * trained])
 

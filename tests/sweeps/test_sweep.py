@@ -57,7 +57,7 @@ def test_the_best_config_trains_to_the_sweeps_model(swept, corpora, tmp_path, ca
 
 def test_without_the_targets_labels_the_ranking_is_the_same(swept, sweep_words, corpora, tmp_path, capsys):
     paths = sorted((corpora / "raw" / "speech").glob("*.wav"))
-    (tmp_path / "bare.csv").write_text("path\n" + "".join(f"{path}\n" for path in paths))
+    (tmp_path / "bare.csv").write_text("path,speaker\n" + "".join(f"{path},voice{path.name[1]}\n" for path in paths))
     prepare(tmp_path / "bare.csv", tmp_path / "bare")
     assert main(["tune", *sweep_words(tmp_path / "sweep", "sweep.rungs=0", f"data.target={tmp_path / 'bare'}")]) == 0
     assert "no labels to check" in capsys.readouterr().out

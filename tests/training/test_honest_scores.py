@@ -105,6 +105,7 @@ def test_corrected_labels_give_what_a_new_run_would(train, corpora, tmp_path, ca
     held = Dataset(corpora / "bursts").column("split") == "heldout"
     wrong = [row | {"label": ROTATED[row["label"]]} if out else row for row, out in zip(bursts, held, strict=True)]
     data = [f"data.source={prepared(tmp_path / 'bursts', wrong)}", f"data.target={tmp_path / 'old/speech'}"]
+    data.append("data.use_speakers=false")  # otherwise training reads them, and other speakers make another run
     (tmp_path / "old").mkdir()
     prepared(tmp_path / "old/speech", [row | {"label": ROTATED[row["label"]], "speaker": "x"} for row in speech])
     before, run, fresh = train("run", *data), tmp_path / "run", tmp_path / "fresh"
@@ -154,7 +155,8 @@ def test_a_clip_that_joins_the_test_split_later_gets_no_other_clips_answer(train
 def test_only_known_speakers_are_called_held_out(train, corpora, tmp_path, capsys, unknown, name):
     rows = [row | {"speaker": ""} if n < unknown else row for n, row in enumerate(rows_of(corpora, "bursts"))]
     data = prepared(tmp_path / "data", rows)
-    texts = [train("source", f"data.source={data}"), train("supervised", f"data.target={data}", "data.supervised=true")]
+    plain = train("source", f"data.source={data}", "adapt.method=none")  # which calibrates on the source
+    texts = [plain, train("supervised", f"data.target={data}", "data.supervised=true")]
     texts += [
         train(
             "target",

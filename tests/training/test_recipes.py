@@ -9,6 +9,7 @@ import pytest
 from novadist.adaptation.methods import METHODS
 from novadist.cli.main import main
 from novadist.data.prepare import prepare
+from novadist.data.synthetic import write_corpus
 from novadist.training.config import load_config, recipe_names
 from novadist.training.run_folder import read_metrics
 from tests.training.test_runs import same, weights
@@ -73,7 +74,8 @@ def test_every_recipe_trains_and_differs_from_the_others(small_run, tmp_path):
 @pytest.mark.parametrize(("scores", "kept"), [([0.6, 0.4], "unadapted"), ([0.4, 0.6], "trained")])
 def test_the_better_judged_model_is_kept_and_named(small_run, corpora, tmp_path, monkeypatch, capsys, scores, kept):
     monkeypatch.setattr("novadist.training.snapshots.label_free_score", lambda *_: scores.pop(0))
-    text = printed(capsys, "train", *small_run(tmp_path, "train.learning_rate=0.05", "encoder.freeze=false"))
+    misled = ["adapt.class_shares={fear: 0.9}", "adapt.strictness=1", "train.learning_rate=0.05"]
+    text = printed(capsys, "train", *small_run(tmp_path, *misled, "encoder.freeze=false", "adapt.keep_better=true"))
     assert ("UNADAPTED model is kept" in text) == (kept == "unadapted")
     stages = summary(tmp_path)["scores"][-1]["ua_by_stage"]
     assert stages["unadapted"] != stages["trained"]
@@ -93,8 +95,9 @@ def test_unused_codewords_restart_and_are_used_again(small_run, tmp_path):
 
 def test_several_sources_and_targets_each_keep_their_own_standardisation(small_run, corpora, tmp_path, capsys):
     rows = speech_rows(corpora)
-    for name, part in (("one", rows[:10]), ("two", rows[10:20]), ("verbal", rows[20:])):
-        prepare(write_rows(tmp_path / f"{name}.csv", part), tmp_path / name)
+    prepare(write_rows(tmp_path / "verbal.csv", rows[20:]), tmp_path / "verbal")
+    for seed, name in enumerate(("one", "two"), start=1):
+        prepare(write_corpus(tmp_path / f"raw-{name}", speech=True, speakers=4, takes=1, seed=seed), tmp_path / name)
     data = [
         f"data.source=[{corpora / 'bursts'}, {tmp_path / 'verbal'}]",
         f"data.target=[{tmp_path / 'one'}, {tmp_path / 'two'}]",
@@ -111,7 +114,7 @@ def test_several_sources_and_targets_each_keep_their_own_standardisation(small_r
 
 
 def test_a_saved_model_is_adapted_to_new_audio(small_run, corpora, tmp_path):
-    train(small_run(tmp_path / "first", "encoder.freeze=false", "adapt.keep_better=false"))
+    train(small_run(tmp_path / "first", "encoder.freeze=false"))
     prepare(write_rows(tmp_path / "new.csv", speech_rows(corpora)[:15]), tmp_path / "new")
     more = [f"train.start_from={tmp_path / 'first'}", f"data.target={tmp_path / 'new'}", "train.learning_rate=1e-9"]
     train(small_run(tmp_path / "second", *more, "encoder.name=no/such-encoder", "model.width=99"))

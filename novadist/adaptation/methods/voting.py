@@ -1,17 +1,16 @@
-"""The default objective: transport whole groups of target clips, whose costs the other clips correct by vote."""
+"""The default objective: label whole groups of target clips by the mixture and their votes, and learn those labels."""
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.functional import one_hot
 
-from novadist.adaptation.arousal import arousal_levels
-from novadist.adaptation.method import Method, Seen, Setting, Surveyor, Terms
+from novadist.adaptation.method import Evidence, Method, Seen, Setting, Surveyor, Terms
+from novadist.adaptation.mixture import least_clips
 from novadist.adaptation.prototypes import Prototypes
 from novadist.adaptation.shares import stated_shares
-from novadist.adaptation.votes import GROUP, Voters, centre_speakers, cross_validate, voted_labels, voting_groups
-
-# A class that transport all but emptied must not get a huge weight: this much is added to its relative share.
-WEIGHT_FLOOR = 0.05
+from novadist.adaptation.transport import marginal_error
+from novadist.adaptation.votes import GROUP, expected_accuracy, solve, voting_groups
 
 
 class Adaptation(Method):
@@ -25,38 +24,47 @@ class Adaptation(Method):
         self.labels = nn.Buffer(torch.zeros(len(setting.target.corpus), len(setting.classes)))
         self.marginal_error = nn.Buffer(torch.zeros((), dtype=torch.float64))
         self.trials = nn.Buffer(torch.zeros(2, dtype=torch.long))
+        self.expected = nn.Buffer(torch.zeros(2, dtype=torch.float64))  # clips expected to be right, and of how many
 
-    def tried_on_labels(self) -> tuple[int, int]:
-        return int(self.trials[0]), int(self.trials[1])
+    def evidence(self) -> Evidence:
+        right, clips = self.expected.tolist()
+        return Evidence(int(self.trials[0]), int(self.trials[1]), right / clips if clips else None)
 
     @property
     def refreshes_each_epoch(self) -> bool:
-        return self.setting.options.transport_weight > 0  # nothing else needs the prototypes again
+        return self.setting.options.transport_weight > 0  # nothing else needs the prototypes
+
+    def begin(self, surveyor: Surveyor) -> None:
+        for group in voting_groups(self.setting.target.corpus, self.setting.seed):
+            if len(group) >= least_clips(self.setting.has_source):
+                self._label(group, surveyor)
+            elif not self.setting.has_source:  # nothing else would hold the model where it is
+                self.labels[group] = surveyor.target(group).logits.softmax(1)
+        given = torch.from_numpy(self.setting.target.given_label).to(self.labels.device).long()
+        self.labels[given >= 0] = one_hot(given[given >= 0], self.labels.shape[1]).float()
 
     def refresh(self, surveyor: Surveyor) -> None:
-        self.prototypes.fit(surveyor.source())
-        if not self.labels.any():
-            for group in voting_groups(self.setting.target.corpus, self.setting.seed):
-                self._label(group, surveyor)
+        if self.refreshes_each_epoch:
+            self.prototypes.fit(surveyor.source())
 
     def _label(self, group: np.ndarray, surveyor: Surveyor) -> None:
         setting, facts = self.setting, self.setting.target
         labelled = np.flatnonzero((facts.given_label >= 0) & (facts.corpus == facts.corpus[group[0]]))
         numbers = np.concatenate([group, np.setdiff1d(labelled, group)[:GROUP]])
-        seen, efforts = surveyor.target(numbers), surveyor.efforts(numbers)[:, None]
-        pooled, features, efforts = (
-            centre_speakers(v, facts.speaker[numbers]) for v in (seen.pooled, seen.features, efforts - efforts.mean())
-        )
-        voters = Voters(self.prototypes(pooled), features, seen.labels, efforts[:, 0])
-        shares = stated_shares(setting.options, setting.classes, setting.source_prior)
-        problem = (voters, arousal_levels(setting.classes), shares, setting.options)
-        labels, error = voted_labels(*problem)
-        if (own := seen.labels[seen.labels >= 0]).numel() and labelled[0] in group:  # once for each corpus
-            self.trials.add_(torch.tensor([int(cross_validate(*problem).sum()), len(own)], device=self.trials.device))
-        self.marginal_error.add_(error * len(group) / len(self.labels))
-        # Classes count alike, as they do in UA.
-        weighted = labels / (labels.shape[1] * labels.mean(0) + WEIGHT_FLOOR)
-        self.labels[group] = (weighted / weighted.sum(1).mean())[: len(group)].float()
+        seen = surveyor.target(numbers)
+        features, shares = seen.features.double(), stated_shares(setting.options, setting.classes, setting.source_prior)
+        shares = None if shares is None else shares.to(features.device)
+        mixture = surveyor.mixture(int(facts.corpus[group[0]]), features)
+        voters, labels = solve(mixture, features, facts.speaker[numbers], facts.always_centre, shares, setting.options)
+        if len(labelled):
+            if labelled[0] in group:  # once for each corpus
+                right = voters.cross_validate(labels, seen.labels)
+                self.trials.add_(torch.tensor([int(right.sum()), len(right)], device=self.trials.device))
+            labels = voters.corrected(labels, seen.labels)
+        self.expected.add_(len(group) * self.expected.new_tensor([expected_accuracy(voters.mixture, labels), 1]))
+        if shares is not None:
+            self.marginal_error.add_(marginal_error(labels, shares) * len(group) / len(self.labels))
+        self.labels[group] = labels[: len(group)].float()
 
     def forward(self, source: Seen, target: Seen) -> Terms:
         options, labels = self.setting.options, self.labels[target.numbers]

@@ -1,0 +1,15 @@
+"""The model that comes with the package, for those who have no source corpus."""
+
+from pathlib import Path
+
+from novadist.storage.places import Place, as_place
+
+STARTER = "starter"
+FOLDER = Path(__file__).parent / "model"
+
+
+def named_folder(name: str) -> Place:
+    """`starter` is this model, unless a user's own model or run has that name here."""
+    place = as_place(name)
+    is_ours = name == STARTER and not any((place / file).exists() for file in ("model.json", "run.json"))
+    return FOLDER if is_ours else place

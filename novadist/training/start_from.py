@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from novadist import starter
 from novadist.adaptation.method import method_class
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.hub import full_name
@@ -20,7 +21,6 @@ from novadist.inference.saved import (
     read_model_description,
     read_model_weights,
 )
-from novadist.starter import STARTER
 from novadist.storage.places import Place, as_place, on_disk, sha256_of
 from novadist.training.config import Config, flatten, load_config
 
@@ -36,7 +36,7 @@ def with_starter(config: Config) -> Config:
     """With no source, the default method adapts the starter."""
     if config.data.source or config.train.start_from or not method_class(config.adapt.method).takes_facts:
         return config
-    return config.changed({"train.start_from": STARTER})
+    return config.changed({"train.start_from": starter.STARTER})
 
 
 def saved_classes(config: Config) -> list[str]:
@@ -80,16 +80,15 @@ def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec, str]
     digest, spec = sha256_of(folder / WEIGHTS), saved.encoder.with_dropout(config.encoder.dropout)
     shape = {f"model.{key}": value for key, value in saved.head.model_dump().items()}
     shape |= {f"encoder.{key}": getattr(spec, key) for key in _ENCODER_SHAPE}
-    if config.train.start_from == STARTER and not config.data.source:
+    is_starter = folder == starter.FOLDER
+    if is_starter and not config.data.source:
         _check_shape(config, shape)
     if not config.data.source:
         _check_without_source(config, folder)
-    place = {} if folder == config.train.start_folder else {"train.start_from": str(folder)}
-    return (
-        config.changed(shape | place),
-        spec.model_copy(update={"digest": digest}) if saved.holds_encoder else spec,
-        digest,
-    )
+    if saved.holds_encoder:
+        spec = spec.model_copy(update={"digest": digest})
+    place = starter.STARTER if is_starter else str(folder)
+    return config.changed(shape | {"train.start_from": place}), spec, digest
 
 
 def inherited_audio(folder: Place) -> LabelledAudio:

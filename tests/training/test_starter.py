@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import soundfile
+from torch.testing import assert_close
 
 import novadist
 from novadist import starter
@@ -14,6 +16,9 @@ from novadist.data.synthetic import write_corpus
 from novadist.inference.saved import STATISTICS, read_model_description, read_model_weights, read_statistics
 from novadist.starter.build import CLASSES, CORPORA, build
 from novadist.training.config import load_config
+from novadist.training.job import plan_job
+from tests.ranks import on_ranks
+from tests.training.test_layouts import each_job, recorded
 from tests.training.test_recipes import printed, speech_rows, summary, train, write_rows
 
 HERE = ["cluster.launcher=inprocess", "cluster.device=cpu", "train.precision=fp32"]
@@ -142,3 +147,15 @@ def test_a_users_own_model_of_that_name_comes_first(built, tmp_path, monkeypatch
     assert starter.named_folder("starter") == starter.FOLDER
     shutil.copytree(built / "model", "starter")
     assert starter.named_folder("starter").resolve() == tmp_path / "starter"
+
+
+def test_two_workers_adapt_it_as_one_does(built, tmp_path):
+    keys = [*HERE, f"train.start_from={built / 'model'}", f"data.target={built / 'target'}", "train.max_steps=3"]
+    one, two = (
+        replace(plan_job(load_config(None, [*keys, "zero.stage=3", f"run.dir={tmp_path / name}"])), saves_model=False)
+        for name in ("one", "two")
+    )
+    expected = recorded(one)
+    for (gradients,) in on_ranks(2, each_job, [two]):
+        assert_close(gradients, expected, atol=1e-5, rtol=1e-3)
+    assert summary(two.folder)["scores"][-1]["confusion"] == summary(one.folder)["scores"][-1]["confusion"]

@@ -32,17 +32,17 @@ from novadist.encoders.pretrained import describe
 from novadist.evaluation.calibration import calibration_error
 from novadist.evaluation.metrics import confusion, headline
 from novadist.evaluation.suggest import typical_clips
-from novadist.inference.card import markdown_table
 from novadist.inference.saved import read_model_weights
 from novadist.model.head import Head
 from novadist.starter.build import CLASSES, CORPORA, build
+from novadist.text import markdown_table
 from novadist.training.checkpoints import Checkpoints
 from novadist.training.config import load_config
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, plan_job
-from novadist.training.loop import train
 from novadist.training.snapshots import read_snapshots
 from novadist.training.summary import logits_of
+from novadist.training.trainer import train
 
 TARGETS = ["emodb", "ravdess", "nemo", "banglaser", "urdu", "emospeech", "jvnv"]
 FIVE = tuple(name for name in CLASSES if name != "neutral")

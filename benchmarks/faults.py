@@ -16,8 +16,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from novadist.data.prepare import prepare
-from novadist.data.synthetic import write_corpus
+from novadist.preparation.prepare import prepare
+from novadist.preparation.synthetic import write_corpus
 from tests.runtime.runs import assert_identical, job_of, on_two_ranks, wait_until
 from tests.tiny_encoders import save_tiny_encoder
 

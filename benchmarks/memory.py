@@ -18,7 +18,7 @@ from transformers import Wav2Vec2Config
 from novadist.collectives import Collectives
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.spec import EncoderSpec
-from novadist.model.head import Given, Head
+from novadist.model.head import Head, ModelInput
 from novadist.training.config import load_config
 from novadist.training.learner import Learner
 from tests.ranks import on_ranks
@@ -52,11 +52,13 @@ def parameters(layers: int) -> int:
     return sum(parameter.numel() for parameter in learner_of(layers).parameters())
 
 
-def clips(count: int, frames: int) -> Given:
-    return Given(torch.randn(count * frames, 512).bfloat16(), [frames] * count, torch.zeros(count, dtype=torch.long))
+def clips(count: int, frames: int) -> ModelInput:
+    return ModelInput(
+        torch.randn(count * frames, 512).bfloat16(), [frames] * count, torch.zeros(count, dtype=torch.long)
+    )
 
 
-def kept_for_backward(learner: Learner, given: Given) -> int:
+def kept_for_backward(learner: Learner, given: ModelInput) -> int:
     kept: dict[int, torch.UntypedStorage] = {}
 
     def note(tensor: torch.Tensor) -> torch.Tensor:
@@ -86,7 +88,7 @@ def tensor_bytes() -> int:
 
 
 def one_worker(ranks: Collectives, layers: int, stage: int) -> dict[str, Any]:
-    from novadist.runtime.zero import ZeroEngine
+    from novadist.training.engines.zero import ZeroEngine
 
     def loopback_bytes() -> int:
         ranks.wait()

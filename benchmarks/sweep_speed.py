@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from novadist.encoders.hub import checkpoint_folder
-from novadist.sweeps.ledger import read_trials
+from novadist.sweeps.trial_store import read_trials
 
 
 def timed(command: str, folder: Path, settings: list[str]) -> float:

@@ -16,7 +16,7 @@ PathLike = str | os.PathLike[str]
 
 
 def _tell(notes: Iterable[str]) -> None:
-    from novadist.runtime.chatter import say
+    from novadist.runtime.logs import say
 
     for note in notes:
         say(note, sys.stderr)
@@ -27,11 +27,11 @@ def prepare(src: PathLike, out: PathLike, **options: Any) -> "Dataset":
     """Make the dataset `out` from a folder or manifest. `options` are those of `novadist prepare`, with `_` for `-`."""
     from pathlib import Path
 
-    from novadist.data import prepare as preparing
-    from novadist.storage.places import as_place
+    from novadist.preparation import prepare as preparing
+    from novadist.storage.paths import as_path
     from novadist.training.config import checked
 
-    summary = preparing.prepare(Path(src), as_place(out), checked(preparing.PrepareOptions, options))
+    summary = preparing.prepare(Path(src), as_path(out), checked(preparing.PrepareOptions, options))
     _tell(summary.notes)
     return summary.dataset
 
@@ -73,8 +73,8 @@ def load(model: PathLike, device: str | None = None) -> "Model":
 
 
 def _succeeded(results: Iterable["Prediction | Failure"]) -> Iterator["Prediction"]:
-    from novadist.data.spreadsheet import printable
     from novadist.inference.prediction import Failure
+    from novadist.text import printable
 
     for result in results:
         if isinstance(result, Failure):
@@ -122,8 +122,6 @@ class Model:
         """What `novadist evaluate --json` prints."""
         from novadist.data.dataset import Dataset
         from novadist.evaluation.evaluate import evaluate
-        from novadist.storage.places import as_place
+        from novadist.storage.paths import as_path
 
-        return evaluate(
-            self._recogniser, dataset if isinstance(dataset, Dataset) else Dataset(as_place(dataset)), split
-        )
+        return evaluate(self._recogniser, dataset if isinstance(dataset, Dataset) else Dataset(as_path(dataset)), split)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
-from novadist.storage.places import Place, as_place
+from novadist.storage.paths import AnyPath, as_path
 
 T = TypeVar("T")
 
@@ -26,10 +26,10 @@ Listed = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 """One value or a list of them."""
 
 
-def _located(value: Any) -> Place:
-    if not isinstance(value, str | Place):
+def _located(value: Any) -> AnyPath:
+    if not isinstance(value, str | AnyPath):
         raise ValueError("Input should be a folder or an s3:// address")
-    place = as_place(value)
+    place = as_path(value)
     return place.expanduser().resolve() if isinstance(place, Path) else place
 
 
@@ -42,5 +42,5 @@ def _on_disk(value: Any) -> Path:
 LocalFile = Annotated[Path, PlainValidator(_on_disk), PlainSerializer(str, when_used="json")]
 """A path made absolute, for what only the command itself reads."""
 
-Location = Annotated[Place, PlainValidator(_located), PlainSerializer(str, when_used="json")]
+Location = Annotated[AnyPath, PlainValidator(_located), PlainSerializer(str, when_used="json")]
 """An s3:// address, or a path made absolute, since workers run in other folders than the command."""

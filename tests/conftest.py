@@ -28,8 +28,8 @@ def tiny_encoder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def corpora(tmp_path_factory):
     """A folder of synthetic audio in raw/bursts and raw/speech, prepared as bursts and speech."""
-    from novadist.data.prepare import prepare
-    from novadist.data.synthetic import write_corpus
+    from novadist.preparation.prepare import prepare
+    from novadist.preparation.synthetic import write_corpus
 
     folder = tmp_path_factory.mktemp("corpora")
     prepare(write_corpus(folder / "raw" / "bursts", speech=False, speakers=5, takes=2), folder / "bursts")

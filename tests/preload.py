@@ -7,5 +7,5 @@ os.environ["DS_ACCELERATOR"] = "cpu"
 from transformers import AutoModel, Wav2Vec2Model, WavLMModel  # noqa: F401
 
 import novadist.adaptation.transport
-import novadist.runtime.zero
-import novadist.training.loop  # noqa: F401
+import novadist.training.engines.zero
+import novadist.training.trainer  # noqa: F401

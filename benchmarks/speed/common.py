@@ -16,9 +16,9 @@ import soundfile
 import torch
 
 import novadist
-from novadist.corpora.source import list_source
 from novadist.data.dataset import Dataset
 from novadist.encoders.encoder import native_precision
+from novadist.preparation.sources.source import list_source
 from novadist.training.config import load_config
 from novadist.training.job import Job, plan_job
 

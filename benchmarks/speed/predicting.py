@@ -14,8 +14,8 @@ from transformers import pipeline
 import novadist
 from benchmarks.speed.common import Row, Setup, device, on_gpu, precision, ratio, seconds_of, spread
 from novadist.collectives import Collectives
-from novadist.corpora.files import find_audio
-from novadist.training.loop import train
+from novadist.preparation.sources.files import find_audio
+from novadist.training.trainer import train
 
 MIXTURE = {"target": 300, "source": 700}
 

@@ -24,7 +24,7 @@ from novadist.progress import Progress
 from novadist.training import inputs
 from novadist.training.config import load_config
 from novadist.training.job import Job, plan_job
-from novadist.training.loop import train
+from novadist.training.trainer import train
 from tests.ranks import on_ranks
 
 BARE_TRAINER = """
@@ -39,7 +39,7 @@ with connected(None):
 
 
 def _worker(ranks: Collectives, job: Job, count: int) -> dict[str, float]:
-    from novadist.runtime.zero import ZeroEngine
+    from novadist.training.engines.zero import ZeroEngine
 
     spent: Counter[str] = Counter()
 

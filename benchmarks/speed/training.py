@@ -26,12 +26,12 @@ from benchmarks.speed.common import (
 )
 from benchmarks.speed.peer import PaddedEncoder, Peer, padded_audio
 from novadist.collectives import Collectives
+from novadist.data.clips import Windows
 from novadist.data.dataset import Dataset
-from novadist.data.plan import Stream
-from novadist.data.windows import Windows
+from novadist.data.sampler import Stream
 from novadist.progress import Progress
 from novadist.training.job import Job
-from novadist.training.loop import train
+from novadist.training.trainer import train
 
 LARGE = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}
 MMS = LARGE | {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True, "activation_dropout": 0.0}

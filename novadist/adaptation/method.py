@@ -13,7 +13,7 @@ from novadist.collectives import Collectives
 from novadist.geometry.base import Geometry
 
 
-class Seen(NamedTuple):
+class DomainOutput(NamedTuple):
     """Some clips, as the network sees them."""
 
     logits: Tensor
@@ -22,7 +22,7 @@ class Seen(NamedTuple):
     """(clips, width): tangent vectors."""
     features: Tensor
     """(clips, encoder width): the mean of the frames after standardisation. Only surveys of the target have it."""
-    criticism: Tensor
+    discriminator_logits: Tensor
     """(clips, any): what the method's own critic says, if it has one."""
     labels: Tensor
     """(clips,): classes, or -1 where training may not know them."""
@@ -39,13 +39,13 @@ class Terms(NamedTuple):
     health: dict[str, float]
 
 
-class Surveyor(Protocol):
+class Evaluator(Protocol):
     """Runs the network, as it now is, over clips outside the batch."""
 
-    def source(self) -> Seen:
+    def source(self) -> DomainOutput:
         """This rank's share of the whole source, without features."""
 
-    def target(self, numbers: np.ndarray) -> Seen:
+    def target(self, numbers: np.ndarray) -> DomainOutput:
         """These target clips, in this order, on every rank."""
 
     def mixture(self, corpus: int, features: Tensor) -> Mixture:
@@ -106,17 +106,17 @@ class Method(nn.Module):
     def evidence(self) -> Evidence:
         return Evidence()
 
-    def critic(self) -> nn.Module | None:
+    def discriminator(self) -> nn.Module | None:
         """Layers of the method's own on each clip's pooled vector. They are trained with the network, and not saved."""
         return None
 
-    def begin(self, surveyor: Surveyor) -> None:
+    def begin(self, evaluator: Evaluator) -> None:
         """Called once, before the first step."""
 
-    def refresh(self, surveyor: Surveyor) -> None:
+    def refresh(self, evaluator: Evaluator) -> None:
         """Called before the first step and, if `refreshes_each_epoch`, before each later epoch."""
 
-    def forward(self, source: Seen, target: Seen) -> Terms:
+    def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
         """The terms for this rank's share of a batch."""
         raise NotImplementedError
 

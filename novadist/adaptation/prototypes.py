@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from novadist.adaptation.method import Seen, Setting
+from novadist.adaptation.method import DomainOutput, Setting
 from novadist.geometry.base import Geometry
 from novadist.geometry.euclidean import Euclidean
 from novadist.geometry.frechet import frechet_means
@@ -19,7 +19,7 @@ class Prototypes(nn.Module):
         self.ranks = setting.ranks
         self.points = nn.Buffer(torch.zeros(len(setting.classes), setting.width, dtype=torch.float64))
 
-    def fit(self, source: Seen) -> None:
+    def fit(self, source: DomainOutput) -> None:
         membership = one_hot(source.labels, len(self.points))
         embeddings = self.geometry.exp0(source.pooled.double())
         self.points.copy_(frechet_means(self.geometry, embeddings, membership, self.ranks))

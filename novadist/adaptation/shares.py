@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from novadist.adaptation.options import AdaptOptions
-from novadist.corpora.labels import canonical_label
 from novadist.errors import NovadistError
+from novadist.preparation.labels import canonical_label
 
 # A class that is given or estimated no mass at all could never be named again.
 LEAST_SHARE = 1e-3

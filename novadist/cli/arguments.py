@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from novadist.errors import NovadistError
-from novadist.files import atomic
+from novadist.storage.files import atomic
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

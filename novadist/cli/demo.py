@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
 
     from novadist.cli.main import main
-    from novadist.data.synthetic import write_corpus
+    from novadist.preparation.synthetic import write_corpus
     from novadist.runtime.resources import this_machine
 
     folder = arguments.folder or Path("runs") / time.strftime("demo-%Y%m%d-%H%M%S")

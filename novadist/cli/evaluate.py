@@ -6,12 +6,12 @@ from typing import Any
 
 from novadist.cli.arguments import add_model
 from novadist.cli.tables import SCORE_HEADER, score_cells, table
-from novadist.storage.places import as_place
+from novadist.storage.paths import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("data", type=as_place, metavar="DATA", help="a labelled dataset from `novadist prepare`")
+    parser.add_argument("data", type=as_path, metavar="DATA", help="a labelled dataset from `novadist prepare`")
     parser.add_argument("--split", choices=["all", "train", "heldout"], default="all", help="the clips to score")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
 

@@ -18,8 +18,8 @@ def add_experiment(parser: argparse.ArgumentParser, sections: str) -> None:
 def conduct(experiment: "Experiment", plan: str, only_check: bool, conclude: Callable[[list["Trial"]], int]) -> int:
     """`conclude` gets the trials, and returns the exit status."""
     from novadist.cli.tables import lines
-    from novadist.runtime.sweep_launch import check_experiment, run_trials
-    from novadist.sweeps.ledger import claim_experiment
+    from novadist.sweeps.launch import check_experiment, run_trials
+    from novadist.sweeps.trial_store import claim_experiment
     from novadist.threads import sharing_cores
     from novadist.training.scored_sets import score_notes
     from novadist.training.stopping import Stopped, StopRequest

@@ -2,21 +2,21 @@
 
 import argparse
 
-from novadist.storage.places import as_place
+from novadist.storage.paths import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=as_place, metavar="DATA", help="a prepared dataset")
+    parser.add_argument("data", type=as_path, metavar="DATA", help="a prepared dataset")
     parser.add_argument(
-        "other", type=as_place, nargs="?", metavar="OTHER", help="a second one, to compare with the first"
+        "other", type=as_path, nargs="?", metavar="OTHER", help="a second one, to compare with the first"
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
     from novadist.data.dataset import Dataset
-    from novadist.data.inspection import comparison, damage, duplicate_examples
-    from novadist.data.overview import overview
-    from novadist.data.spreadsheet import printable
+    from novadist.preparation.inspection import comparison, damage, duplicate_examples
+    from novadist.preparation.overview import overview
+    from novadist.text import printable
 
     paths = [path for path in (arguments.data, arguments.other) if path]
     datasets = [Dataset(path) for path in paths]

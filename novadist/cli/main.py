@@ -11,10 +11,10 @@ from typing import NoReturn
 
 from novadist import __version__
 from novadist.cli.signals import Terminated, unwinding_on_signals
-from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
 from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.temporary import remove_abandoned
+from novadist.text import printable
 
 # Each is a module in this package, with `add_arguments(parser)` and `run(arguments) -> exit code`.
 COMMANDS = {

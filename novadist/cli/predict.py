@@ -7,9 +7,9 @@ from functools import partial
 
 from novadist.cli.arguments import add_model, add_output, new_file, opened_output
 from novadist.cli.endings import output_format
-from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
-from novadist.storage.places import as_place
+from novadist.storage.paths import as_path
+from novadist.text import printable
 
 FORMATS = ("table", "csv", "tsv", "json", "jsonl", "parquet")
 EXTRAS = {
@@ -21,9 +21,7 @@ EXTRAS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument(
-        "audio", type=as_place, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets"
-    )
+    parser.add_argument("audio", type=as_path, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets")
     parser.add_argument("--format", choices=FORMATS, help="default: by the ending of --output, else table")
     add_output(parser)
     parser.add_argument("--timeline", action="store_true", help="a row for each window and silence, with start and end")

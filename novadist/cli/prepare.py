@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from novadist.errors import NovadistError
-from novadist.storage.places import as_place
+from novadist.storage.paths import as_path
 
 if TYPE_CHECKING:
-    from novadist.data.prepare import PrepareOptions
+    from novadist.preparation.prepare import PrepareOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    from novadist.corpora.known import CORPORA
+    from novadist.preparation.corpora import CORPORA
 
     parts = "; ".join(f"{name}: {', '.join(corpus.parts.values())}" for name, corpus in CORPORA.items() if corpus.parts)
     add = parser.add_argument
     add("src", type=Path, metavar="SRC", help="a corpus, a folder of audio, a manifest, or Parquet or tar files")
-    add("out", type=as_place, metavar="OUT", help="a new or empty folder for the dataset, on a disk or under s3://")
+    add("out", type=as_path, metavar="OUT", help="a new or empty folder for the dataset, on a disk or under s3://")
     add("--corpus", metavar="NAME", help=f"how to read the folder: {', '.join(CORPORA)}, folders or unlabelled")
     add("--part", metavar="NAME", help=f"a part of the corpus, by default its first, or all ({parts})")
     add(
@@ -44,9 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from novadist.data.overview import overview
-    from novadist.data.prepare import prepare
-    from novadist.data.spreadsheet import printable
+    from novadist.preparation.overview import overview
+    from novadist.preparation.prepare import prepare
+    from novadist.text import printable
 
     try:
         summary = prepare(arguments.src, arguments.out, _options(arguments))
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _options(arguments: argparse.Namespace) -> "PrepareOptions":
     from pydantic import ValidationError
 
-    from novadist.data.prepare import PrepareOptions
+    from novadist.preparation.prepare import PrepareOptions
 
     given = {name: value for name in PrepareOptions.model_fields if (value := getattr(arguments, name)) is not None}
     given["map"] = _renames(arguments.map)

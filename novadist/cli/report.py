@@ -16,9 +16,9 @@ def run(arguments: argparse.Namespace) -> int:
     output_format(arguments.output, ["html"])
 
     from novadist.errors import NovadistError
-    from novadist.files import read_description
     from novadist.reports.run_page import run_page
-    from novadist.storage.places import as_place
+    from novadist.storage.files import read_description
+    from novadist.storage.paths import as_path
     from novadist.threads import sharing_cores
     from novadist.training import run_folder
     from novadist.training.format_1 import upgraded
@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     from novadist.training.start_from import stored_config
     from novadist.training.summary import is_stored, score_again
 
-    folder = as_place(arguments.run)
+    folder = as_path(arguments.run)
     described = read_description(folder, "run", run_folder.VERSION, "In a sweep or study, name trials/NUMBER/run.")
     if not (folder / "summary.json").exists():
         raise NovadistError(f"The run in {folder} has not finished, so it has no report.")

@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from novadist.cli.tables import lines, table
-    from novadist.data.spreadsheet import printable
     from novadist.sweeps.study import load_study
     from novadist.sweeps.study_results import conclude_study
+    from novadist.text import printable
 
     study = load_study(arguments.config, arguments.overrides)
 

@@ -5,13 +5,13 @@ import sys
 
 from novadist.cli.arguments import add_model, add_output, opened_output
 from novadist.cli.endings import output_format
-from novadist.data.spreadsheet import printable
-from novadist.storage.places import as_place
+from novadist.storage.paths import as_path
+from novadist.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("data", type=as_place, metavar="DATA", help="the target dataset")
+    parser.add_argument("data", type=as_path, metavar="DATA", help="the target dataset")
     parser.add_argument("-n", type=int, default=25, help="how many clips (default: 25)")
     add_output(parser)
 
@@ -20,9 +20,9 @@ def run(arguments: argparse.Namespace) -> int:
     output_format(arguments.output, ["csv"])
 
     from novadist.data.dataset import Dataset
-    from novadist.data.given_labels import write_request
     from novadist.evaluation.suggest import suggest
     from novadist.inference.recogniser import Recogniser
+    from novadist.preparation.given_labels import write_request
     from novadist.progress import progress_bars
 
     with opened_output(arguments.output) as file:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from novadist.data.spreadsheet import printable
+from novadist.text import printable
 
 if TYPE_CHECKING:
     from novadist.training.config import Config

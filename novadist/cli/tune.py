@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from novadist.cli.tables import lines, table
-    from novadist.data.spreadsheet import printable
     from novadist.sweeps.sweep import load_sweep
     from novadist.sweeps.sweep_results import conclude_sweep
+    from novadist.text import printable
 
     sweep = load_sweep(arguments.config, arguments.overrides)
 

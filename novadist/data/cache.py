@@ -18,10 +18,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from novadist.data.clips import Windows
 from novadist.data.dataset import Dataset, read_clips
 from novadist.data.options import DataOptions
-from novadist.data.windows import Windows
-from novadist.files import atomic
+from novadist.storage.files import atomic
 from novadist.storage.s3 import StoreError
 
 VERSION = 1  # a chunk with no checksum has another size, and so is replaced where it lies

@@ -1,4 +1,4 @@
-"""A prepared dataset, opened for reading."""
+"""A dataset heard through white noise."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from novadist.data.index import read_index
 from novadist.data.shards import check_shard, read_clip
-from novadist.data.workspace import SHARDS, UNFINISHED
 from novadist.errors import NovadistError
-from novadist.files import read_description
-from novadist.storage.places import Place, absolute, as_place, file_sizes
+from novadist.preparation.workspace import SHARDS, UNFINISHED
+from novadist.storage.files import read_description
+from novadist.storage.paths import AnyPath, absolute, as_path, file_sizes
 from novadist.storage.s3 import S3Path
 
 VERSION = 2
@@ -26,12 +26,12 @@ class Dataset:
     treatment = ""
     """What `read` does to the stored audio, if anything."""
 
-    def __init__(self, path: Place | str) -> None:
-        self.path = absolute(as_place(path))
+    def __init__(self, path: AnyPath | str) -> None:
+        self.path = absolute(as_path(path))
         advice = f"Make one from it with: novadist prepare {path} OUT"
         if (self.path / UNFINISHED).is_dir():
             advice = "Its preparation did not finish. Run the same novadist prepare command again."
-        description = read_description(as_place(path), "dataset", VERSION, advice)
+        description = read_description(as_path(path), "dataset", VERSION, advice)
         try:
             self.classes: list[str] = description["classes"]
             self.fingerprint: str = description["fingerprint"]
@@ -74,3 +74,17 @@ def read_clips(wanted: Sequence[tuple[Dataset, int]]) -> list[np.ndarray]:
         return [dataset.read(row) for dataset, row in wanted]
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         return list(pool.map(lambda pair: pair[0].read(pair[1]), wanted))
+
+
+class NoisyDataset(Dataset):
+    """A clip's noise is seeded by its checksum, so all runs, seeds and workers hear the same audio."""
+
+    def __init__(self, path: AnyPath, snr: float) -> None:
+        super().__init__(path)
+        self.snr, self.treatment = snr, f" with white noise at {snr:g} dB"
+
+    def read(self, row: int) -> np.ndarray:
+        clean = super().read(row)
+        noise = np.random.default_rng(int(self.index["checksum"][int(row)].as_py(), 16)).standard_normal(len(clean))
+        gain = np.linalg.norm(clean) / np.linalg.norm(noise) * 10 ** (-self.snr / 20)
+        return (clean + gain * noise).astype(np.float32)

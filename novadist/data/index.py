@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from novadist.corpora.speakers import no_speaker
 from novadist.errors import NovadistError
-from novadist.files import atomic
-from novadist.storage.places import Place, on_disk
+from novadist.preparation.sources.speakers import no_speaker
+from novadist.storage.files import atomic
+from novadist.storage.paths import AnyPath, on_disk
 
 INDEX_FILE = "index.parquet"
 SCHEMA = pa.schema(
@@ -47,7 +47,7 @@ def write_index(folder: Path, index: pa.Table) -> None:
         pq.write_table(index, draft, compression="zstd", write_page_checksum=True)
 
 
-def read_index(folder: Place, clips: int) -> pa.Table:
+def read_index(folder: AnyPath, clips: int) -> pa.Table:
     path = folder / INDEX_FILE
     try:
         with on_disk(path) as copy, pq.ParquetFile(copy, page_checksum_verification=True) as file:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from novadist.data.audio import FULL_SCALE, SAMPLE_RATE
+from novadist.audio.segments import FULL_SCALE, SAMPLE_RATE
 from novadist.errors import NovadistError
-from novadist.files import atomic
 from novadist.storage.downloads import downloads
-from novadist.storage.places import Place
+from novadist.storage.files import atomic
+from novadist.storage.paths import AnyPath
 from novadist.storage.s3 import S3Path
 
 WAV_HEADER_BYTES = 44
@@ -60,7 +60,7 @@ def write_shard(path: Path) -> Iterator[ShardWriter]:
         yield ShardWriter(writer)
 
 
-def check_shard(shard: Place, found: int | None, size: int) -> None:
+def check_shard(shard: AnyPath, found: int | None, size: int) -> None:
     if found is None:
         raise NovadistError(f"The shard {shard} is missing. Copy the dataset again, or prepare it again.")
     if found != size:
@@ -77,7 +77,7 @@ def _fetch(shard: S3Path, offset: int, size: int, expected_checksum: str) -> byt
     return wav
 
 
-def read_clip(shard: Place, offset: int, size: int, expected_checksum: str) -> np.ndarray:
+def read_clip(shard: AnyPath, offset: int, size: int, expected_checksum: str) -> np.ndarray:
     try:
         if isinstance(shard, S3Path):
             wav = _fetch(shard, offset, size, expected_checksum)
@@ -93,5 +93,5 @@ def read_clip(shard: Place, offset: int, size: int, expected_checksum: str) -> n
     return np.frombuffer(wav, "<i2", offset=WAV_HEADER_BYTES) * np.float32(1 / FULL_SCALE)
 
 
-def _damaged(shard: Place, reason: str) -> NovadistError:
+def _damaged(shard: AnyPath, reason: str) -> NovadistError:
     return NovadistError(f"The shard {shard} is damaged: {reason}. Copy the dataset again, or prepare it again.")

@@ -27,7 +27,7 @@ def _computing_in(precision: torch.dtype, device: torch.device) -> torch.autocas
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16)
 
 
-class Context(nn.Module):
+class Backbone(nn.Module):
     """The part of an encoder that can be trained: from the front end's packed frames to the head's."""
 
     def __init__(self, transformer: Transformer, spec: EncoderSpec, precision: torch.dtype) -> None:
@@ -56,7 +56,7 @@ class Encoder(nn.Module):
         self.spec, self.precision = spec, precision
         with torch.device("meta"):
             self.front_end = family(spec.family).front_end(spec).requires_grad_(False)
-            self.context = Context(family(spec.family).transformer(spec), spec, precision)
+            self.context = Backbone(family(spec.family).transformer(spec), spec, precision)
 
     def fix_weights(self) -> None:
         """For prediction only: cast and lay out the weights once, as each call would otherwise do again."""

@@ -7,15 +7,15 @@ import numpy as np
 
 from novadist.data.clips import clips_of
 from novadist.data.dataset import Dataset
-from novadist.data.loader import prefetched
-from novadist.data.spreadsheet import printable
+from novadist.data.sampler import prefetched
 from novadist.errors import NovadistError
 from novadist.evaluation.calibration import calibration_error
 from novadist.evaluation.heldout import heldout_name
 from novadist.evaluation.leakage import scorable
 from novadist.evaluation.metrics import scores
-from novadist.inference.recogniser import Heard, Recogniser
+from novadist.inference.recogniser import ClipOutput, Recogniser
 from novadist.progress import Listener, Progress, ignore
+from novadist.text import printable
 
 
 def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: Listener = ignore) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: 
             "Use `novadist predict` for unlabelled audio."
         )
     part = {"all": "all clips", "train": "train split"}.get(split) or heldout_name(dataset, clips.row, found.seen)
-    probabilities = np.stack([heard.probabilities for heard in hear_rows(model, dataset, clips.row, listener)])
+    probabilities = np.stack([heard.probabilities for heard in predict_rows(model, dataset, clips.row, listener)])
     predicted = probabilities.argmax(1)
     return scores(clips.label, predicted, model.classes) | {
         "calibration_error": calibration_error(probabilities, clips.label),
@@ -43,7 +43,7 @@ def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: 
     }
 
 
-def hear_rows(model: Recogniser, dataset: Dataset, rows: np.ndarray, listener: Listener) -> Iterator[Heard]:
+def predict_rows(model: Recogniser, dataset: Dataset, rows: np.ndarray, listener: Listener) -> Iterator[ClipOutput]:
     clips = enumerate(prefetched(dataset.read, rows.tolist(), ahead=32), start=1)
     listener(Progress("listening", 0, len(rows)))
     for done, heard in model.stream(clips, model.domain(fingerprint=dataset.fingerprint)):

@@ -30,7 +30,7 @@ def reverse_validation(target: Tensor, named: Tensor, source: Tensor, truth: Ten
     return (ua - 1 / classes) / (1 - 1 / classes)
 
 
-def steadiness(first: np.ndarray, second: np.ndarray, classes: int) -> float:
+def split_half_agreement(first: np.ndarray, second: np.ndarray, classes: int) -> float:
     """Cohen's κ between the labels of clips' two halves. Naming one class always scores 0."""
     shares = confusion(first, second, classes) / len(first)
     chance = shares.sum(0) @ shares.sum(1)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from novadist.corpora.records import counted, tally
 from novadist.data.clips import Clips, clips_of
 from novadist.data.dataset import Dataset
-from novadist.data.marks import Marks
+from novadist.data.signatures import Signatures
 from novadist.inference.saved import LabelledAudio
+from novadist.text import counted, tally
 
 
-def is_marked(dataset: Dataset, rows: np.ndarray, marks: list[Marks]) -> np.ndarray:
+def is_marked(dataset: Dataset, rows: np.ndarray, marks: list[Signatures]) -> np.ndarray:
     found = np.zeros(len(rows), dtype=bool)
     for each in marks:
         found[~found] = each.find(dataset, rows[~found])

@@ -8,11 +8,11 @@ from scipy.cluster.vq import kmeans2
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from novadist.adaptation.votes import centre_speakers
+from novadist.adaptation.label_propagation import centre_speakers
 from novadist.data.clips import clips_of, default_target_split, speaker_numbers
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
-from novadist.evaluation.evaluate import hear_rows
+from novadist.evaluation.evaluate import predict_rows
 from novadist.evaluation.leakage import is_marked
 from novadist.inference.recogniser import Recogniser
 from novadist.progress import Listener, ignore
@@ -43,5 +43,5 @@ def suggest(model: Recogniser, dataset: Dataset, count: int, seed: int = 0, list
         raise NovadistError(f"Ask for 1 to {min(len(rows), MAX_SUGGESTIONS):,} clips of {dataset.path}, not {count:,}.")
     if count == len(rows):
         return rows
-    features = np.stack([heard.features for heard in hear_rows(model, dataset, rows, listener)])
+    features = np.stack([heard.features for heard in predict_rows(model, dataset, rows, listener)])
     return rows[typical_clips(features, speaker_numbers(dataset)[rows], count, seed)]

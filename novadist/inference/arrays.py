@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from novadist.data.decoding.blocks import MAX_RATE, MIN_RATE, AudioError
+from novadist.audio.blocks import MAX_RATE, MIN_RATE, AudioError
 
 # Up to 7.1 surround. More columns than that are more likely the clips of a batch.
 MOST_CHANNELS = 8

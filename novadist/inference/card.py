@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
 from typing import Any
 
-from novadist.data.spreadsheet import printable
 from novadist.inference.saved import Description
+from novadist.text import markdown_table, markdown_text
 
 # By the start of the Hub id, as the publishers' model cards give them.
 LICENCES = {
@@ -20,17 +19,6 @@ LIMITS = """\
 - It must choose among its classes: speech that shows none of them still gets one.
 - It is fitted to the recordings above. Other microphones, rooms, languages or speaking styles need their own run.
 - Its probabilities were calibrated on {basis}, and may be too sure of anything else."""
-
-
-def markdown_text(text: object) -> str:
-    """Users' text, which Markdown and HTML then show as it is."""
-    return re.sub(r"([\\`*_{}\[\]()<>#|!&~$:@])", r"\\\1", printable(str(text)))
-
-
-def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    lines = [[markdown_text(cell) for cell in row] for row in (header, *rows)]
-    lines.insert(1, ["---"] * len(header))
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _scores(summary: dict[str, Any]) -> str:

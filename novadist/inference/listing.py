@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from novadist.corpora.files import find_files, is_audio
-from novadist.corpora.records import Record
-from novadist.corpora.source import list_source
-from novadist.data.audio import AudioError, Segment, segments_and_end
+from novadist.audio.decoding import decode
+from novadist.audio.segments import AudioError, Segment, segments_and_end
 from novadist.data.dataset import Dataset
-from novadist.data.decoding import decode
-from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
-from novadist.storage.places import Place
+from novadist.preparation.sources.files import find_files, is_audio
+from novadist.preparation.sources.records import Record
+from novadist.preparation.sources.source import list_source
+from novadist.storage.paths import AnyPath
+from novadist.text import printable
 
 LISTING_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".tar", ".xlsx")
 
@@ -29,7 +29,7 @@ class Recording(NamedTuple):
     """From 0, if it is only one channel of its file."""
 
 
-def recordings_in(path: Place, tell: Callable[[str], None]) -> list[Recording]:
+def recordings_in(path: AnyPath, tell: Callable[[str], None]) -> list[Recording]:
     """A path that cannot be listed becomes one recording that fails, so that the other paths go on.
 
     `tell` gets the lines that the user must see, such as the files that a folder holds besides its recordings.
@@ -48,7 +48,7 @@ def recordings_in(path: Place, tell: Callable[[str], None]) -> list[Recording]:
     ]
 
 
-def _listed(path: Place) -> tuple[list[Record], list[str]]:
+def _listed(path: AnyPath) -> tuple[list[Record], list[str]]:
     if not isinstance(path, Path):
         raise NovadistError("no prepared dataset is there, and only those are read from S3")
     hidden: list[Path] = []

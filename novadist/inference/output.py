@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from novadist.data.spreadsheet import printable, write_csv
 from novadist.inference.prediction import Prediction
+from novadist.text import printable, write_csv
 
 
 def _record(prediction: Prediction, fields: Sequence[str]) -> dict[str, Any]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from novadist.data.audio import SEGMENT_SECONDS, Segment
-from novadist.data.loader import prefetched
+from novadist.audio.segments import SEGMENT_SECONDS, Segment
+from novadist.data.sampler import prefetched
 from novadist.errors import NovadistError
 from novadist.inference.listing import Recording
-from novadist.inference.recogniser import Heard, Recogniser
+from novadist.inference.recogniser import ClipOutput, Recogniser
 from novadist.inference.silence import is_background
 
 SILENCE = "silence"
@@ -54,7 +54,7 @@ class _Piece(NamedTuple):
     problem: str | None = None
 
 
-Pieces = Iterator[tuple[_Piece, Heard | None]]
+Pieces = Iterator[tuple[_Piece, ClipOutput | None]]
 Sounds = Iterator[tuple[_Piece, np.ndarray | None]]
 
 
@@ -90,7 +90,9 @@ def silence(recording: Recording, start: float | None, end: float | None) -> Pre
     return Prediction(recording.path, SILENCE, {}, start, end, channel=recording.channel)
 
 
-def named(model: Recogniser, recording: Recording, heard: Heard, start: float | None, end: float | None) -> Prediction:
+def named(
+    model: Recogniser, recording: Recording, heard: ClipOutput, start: float | None, end: float | None
+) -> Prediction:
     label = model.classes[int(heard.probabilities.argmax())]
     probabilities = dict(zip(model.classes, heard.probabilities.tolist(), strict=True))
     extras = heard.embedding.tolist(), heard.intensity, heard.tokens

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from novadist.data.audio import SAMPLE_RATE
-from novadist.data.windows import Windows
+from novadist.audio.segments import SAMPLE_RATE
+from novadist.data.clips import Windows
 from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.packing import Spans, clip_means
 from novadist.errors import NovadistError
@@ -25,7 +25,7 @@ from novadist.inference.saved import (
     read_model_weights,
 )
 from novadist.model.head import Head
-from novadist.storage.places import Place
+from novadist.storage.paths import AnyPath
 from novadist.threads import sharing_cores
 
 # Enough audio for efficient matrix products, and little enough for a laptop's memory.
@@ -35,7 +35,7 @@ ON_THE_CPU = "Free it, or set CUDA_VISIBLE_DEVICES to nothing to predict on the 
 Tag = TypeVar("Tag")
 
 
-class Heard(NamedTuple):
+class ClipOutput(NamedTuple):
     """What a model makes of one clip. A long clip gets the mean of its windows."""
 
     probabilities: np.ndarray
@@ -50,7 +50,7 @@ class Heard(NamedTuple):
 
 class Recogniser(nn.Module):
     @sharing_cores()
-    def __init__(self, path: str | os.PathLike[str] | Place, device: str | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | AnyPath, device: str | None = None) -> None:
         super().__init__()
         folder = model_folder(path)
         place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
@@ -90,8 +90,8 @@ class Recogniser(nn.Module):
     @sharing_cores()
     @advising_on_memory(ON_THE_CPU)
     @torch.inference_mode()
-    def hear(self, clips: Sequence[np.ndarray], domain: int) -> list[Heard]:
-        """`clips` are as `novadist.data.audio` gives them."""
+    def hear(self, clips: Sequence[np.ndarray], domain: int) -> list[ClipOutput]:
+        """`clips` are as `novadist.audio.segments` gives them."""
         if not clips:
             return []
         cuts = [self.windows.cut(clip) for clip in clips]
@@ -105,11 +105,11 @@ class Recogniser(nn.Module):
         radii = geometry.squared_distance(points, torch.zeros_like(points)).sqrt().tolist()
         tokens = [list(islice(codes, sum(islice(remaining, count)))) for count in counts]
         return [
-            Heard(*found)
+            ClipOutput(*found)
             for found in zip(logits.softmax(1).numpy(), points.numpy(), radii, tokens, features.numpy(), strict=True)
         ]
 
-    def stream(self, clips: Iterable[tuple[Tag, np.ndarray]], domain: int) -> Iterator[tuple[Tag, Heard]]:
+    def stream(self, clips: Iterable[tuple[Tag, np.ndarray]], domain: int) -> Iterator[tuple[Tag, ClipOutput]]:
         """Each tag with what was heard in its clip, in order and in bounded memory."""
         for tag, heard in self.stream_with_gaps(clips, domain):
             assert heard is not None
@@ -117,7 +117,7 @@ class Recogniser(nn.Module):
 
     def stream_with_gaps(
         self, clips: Iterable[tuple[Tag, np.ndarray | None]], domain: int
-    ) -> Iterator[tuple[Tag, Heard | None]]:
+    ) -> Iterator[tuple[Tag, ClipOutput | None]]:
         """The same, where a tag with no clip keeps its place."""
         for batch in _batched(clips, self.batch_seconds):
             heard = iter(self.hear([audio for _, audio in batch if audio is not None], domain))

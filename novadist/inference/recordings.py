@@ -13,14 +13,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from novadist.data.audio import AudioError, Segment, array_blocks, segments_and_end
+from novadist.audio.blocks import MAX_BYTES
+from novadist.audio.decoding import decode
+from novadist.audio.segments import AudioError, Segment, array_blocks, segments_and_end
 from novadist.data.dataset import Dataset
-from novadist.data.decoding import decode
-from novadist.data.decoding.blocks import MAX_BYTES
 from novadist.errors import NovadistError
 from novadist.inference.arrays import MOST_CHANNELS, as_array, checked_rate, clips_in
 from novadist.inference.listing import Recording, recordings_in
-from novadist.storage.places import as_place
+from novadist.storage.paths import as_path
 from novadist.storage.s3 import S3Path
 
 # As Hugging Face's datasets and pipelines, pyannote and others name them. The first that is filled in counts.
@@ -52,7 +52,7 @@ class _Reader:
             raise AudioError(f"a {type(item).__name__} nested this deeply is not audio. {ACCEPTED}")
         if isinstance(item, (*PATHS, Dataset)):
             next(self.numbers)
-            yield from recordings_in(item.path if isinstance(item, Dataset) else as_place(item), warnings.warn)
+            yield from recordings_in(item.path if isinstance(item, Dataset) else as_path(item), warnings.warn)
         elif isinstance(item, bytes | bytearray) or (isinstance(item, memoryview) and item.format in "Bc"):
             yield Recording(f"bytes {next(self.numbers)}", partial(_from_encoded, bytes(item)))
         elif isinstance(item, Mapping):

@@ -15,18 +15,18 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save, save_file
 from torch import Tensor
 
-from novadist.data.marks import Marks
+from novadist.data.signatures import Signatures
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.hub import checkpoint_folder, weights_digest
 from novadist.encoders.pretrained import load_pretrained
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
-from novadist.files import read_description, write_description
 from novadist.model.options import ModelOptions
 from novadist.model.statistics import SourceStatistics
 from novadist.options import Options
 from novadist.starter import named_folder
-from novadist.storage.places import Place, as_place, on_disk
+from novadist.storage.files import read_description, write_description
+from novadist.storage.paths import AnyPath, as_path, on_disk
 
 VERSION = 2
 WEIGHTS = "weights.safetensors"
@@ -66,8 +66,8 @@ class Description(Options):
 class LabelledAudio(NamedTuple):
     """The audio whose labels a model saw, or any model that it started from."""
 
-    source: list[Marks]
-    given: list[Marks]
+    source: list[Signatures]
+    given: list[Signatures]
 
     def joined(self, other: "LabelledAudio") -> "LabelledAudio":
         return LabelledAudio(self.source + other.source, self.given + other.given)
@@ -88,7 +88,7 @@ class LabelledAudio(NamedTuple):
         return safetensors.numpy.save(arrays)
 
 
-def write_model_description(folder: Place, description: Description) -> None:
+def write_model_description(folder: AnyPath, description: Description) -> None:
     write_description(folder, "model", VERSION, description.model_dump(mode="json"))
 
 
@@ -111,15 +111,15 @@ def _from_hub(hub_id: str) -> Path:
         ) from error
 
 
-def model_folder(model: str | os.PathLike[str] | Place) -> Place:
+def model_folder(model: str | os.PathLike[str] | AnyPath) -> AnyPath:
     """A run's folder stands for its model, and OWNER/NAME for one on the Hub unless OWNER is a folder here."""
     if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model) and not Path(model).parent.exists():
         return _from_hub(model)
-    path = named_folder(model) if isinstance(model, str) else as_place(model)
+    path = named_folder(model) if isinstance(model, str) else as_path(model)
     return path / "model" if (path / "run.json").exists() else path
 
 
-def read_model_description(folder: Place) -> Description:
+def read_model_description(folder: AnyPath) -> Description:
     content = read_description(folder, "model", VERSION, "Name the `model` folder of a finished run.")
     try:
         return Description.model_validate({k: v for k, v in content.items() if k not in ("format", "version")})
@@ -130,7 +130,7 @@ def read_model_description(folder: Place) -> Description:
 
 
 @contextmanager
-def _reading(file: Place) -> Iterator[Path]:
+def _reading(file: AnyPath) -> Iterator[Path]:
     try:
         with on_disk(file) as path:
             yield path
@@ -138,7 +138,7 @@ def _reading(file: Place) -> Iterator[Path]:
         raise NovadistError(f"{file} is missing or damaged ({error}). Copy the model again.") from error
 
 
-def read_model_weights(folder: Place) -> dict[str, Tensor]:
+def read_model_weights(folder: AnyPath) -> dict[str, Tensor]:
     with _reading(folder / WEIGHTS) as path:
         return load_file(path)
 
@@ -150,7 +150,7 @@ def write_statistics(path: Path, statistics: SourceStatistics) -> None:
     )
 
 
-def read_statistics(folder: Place) -> SourceStatistics:
+def read_statistics(folder: AnyPath) -> SourceStatistics:
     with _reading(folder / WEIGHTS) as path, safe_open(path, "pt") as stored:
         matrix = stored.get_tensor("head.standardiser.maps")[0].double()
     with _reading(folder / STATISTICS) as path:
@@ -167,13 +167,17 @@ def hub_encoder(spec: EncoderSpec, precision: torch.dtype) -> Encoder:
     return load_pretrained(spec.name, spec, precision)
 
 
-def read_labelled_audio(folder: Place) -> LabelledAudio:
+def read_labelled_audio(folder: AnyPath) -> LabelledAudio:
     if not (folder / LABELLED_AUDIO).exists():
         with _reading(folder / WEIGHTS) as path, safe_open(path, "np") as stored:
-            return LabelledAudio(*([Marks.of_checksums(stored.get_tensor(n))] for n in (SOURCE_AUDIO, GIVEN_AUDIO)))
+            return LabelledAudio(
+                *([Signatures.of_checksums(stored.get_tensor(n))] for n in (SOURCE_AUDIO, GIVEN_AUDIO))
+            )
     with _reading(folder / LABELLED_AUDIO) as path:
         sets: dict[str, dict[str, dict[str, np.ndarray]]] = {kind: {} for kind in LabelledAudio._fields}
         for name, array in safetensors.numpy.load_file(path).items():
             kind, number, key = name.split(".")
             sets[kind].setdefault(number, {})[key] = array
-        return LabelledAudio(*([Marks.from_arrays(kind[number]) for number in sorted(kind)] for kind in sets.values()))
+        return LabelledAudio(
+            *([Signatures.from_arrays(kind[number]) for number in sorted(kind)] for kind in sets.values())
+        )

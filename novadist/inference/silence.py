@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from novadist.data.audio import SAMPLE_RATE
+from novadist.audio.segments import SAMPLE_RATE
 
 _FRAME = SAMPLE_RATE // 20
 INAUDIBLE_DB, QUIET_DB = -72, -40

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from novadist.data.audio import SEGMENT_SECONDS
+from novadist.audio.segments import SEGMENT_SECONDS
 from novadist.errors import NovadistError
 from novadist.inference.listing import Recording
 from novadist.inference.prediction import Failure, Prediction, heard_recordings, named, silence

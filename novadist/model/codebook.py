@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from novadist.geometry.base import Geometry
-from novadist.geometry.lengths import squares
+from novadist.geometry.norms import squares
 
 
 class Quantised(NamedTuple):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from novadist.geometry.base import Geometry
-from novadist.geometry.lengths import lengths_of
+from novadist.geometry.norms import norms
 
 
 class Fusion(nn.Module):
@@ -20,5 +20,5 @@ class Fusion(nn.Module):
             return tokens
         if self.kind == "concatenate":
             return self.mlp(torch.cat([tangent, tokens], dim=1))
-        own, theirs = self.geometry.sum_weights(length, lengths_of(tokens), apart)
+        own, theirs = self.geometry.sum_weights(length, norms(tokens), apart)
         return own * tangent + theirs * tokens

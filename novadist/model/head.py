@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from novadist.encoders.packing import Lengths, Spans
 from novadist.geometry.base import Geometry
 from novadist.geometry.euclidean import Euclidean
-from novadist.geometry.lengths import lengths_of
+from novadist.geometry.norms import norms
 from novadist.geometry.poincare import PoincareBall
 from novadist.model.codebook import Codebook
 from novadist.model.fusion import Fusion
@@ -21,7 +21,7 @@ from novadist.model.standardise import Standardiser
 START_NORM = 0.5
 
 
-class Given(NamedTuple):
+class ModelInput(NamedTuple):
     """What the network is given."""
 
     frames: Tensor
@@ -35,7 +35,7 @@ class Given(NamedTuple):
         return self.frames, Spans.of(self.lengths, self.frames.device), self.domains, self.noise
 
 
-class Reading(NamedTuple):
+class ModelOutput(NamedTuple):
     """What the head makes of some clips."""
 
     logits: Tensor
@@ -48,7 +48,7 @@ class Reading(NamedTuple):
     """(clips, encoder width): the mean of the standardised frames. Empty in training mode, which needs none."""
     first_frames: Tensor
     """(clips, width): each clip's first projected frame, on which a codeword can restart."""
-    criticism: Tensor
+    discriminator_logits: Tensor
     """(clips, 0), for training to fill if its method has a critic."""
     codes: Tensor
     """(frames,): the prosody tokens. Empty without a codebook."""
@@ -59,7 +59,7 @@ class Reading(NamedTuple):
 
 
 # The parts of a reading that carry gradients. Each has a row for each clip.
-LEARNING = ("logits", "pooled", "quantisation_error", "criticism")
+LEARNING = ("logits", "pooled", "quantisation_error", "discriminator_logits")
 
 
 def geometry_of(options: ModelOptions) -> Geometry:
@@ -83,11 +83,11 @@ class Head(nn.Module):
         self.pooling = AttentionPooling(options.bottleneck)
         self.classifier = nn.Linear(options.bottleneck, classes)
 
-    def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None = None) -> Reading:
+    def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None = None) -> ModelOutput:
         geometry, frames = self.geometry, frames.float()
         projected = self.projection(frames, spans.owner, domains, noise, self.standardiser)
         first_frames = projected.detach().index_select(0, spans.starts[:-1])
-        unbounded = lengths_of(projected)
+        unbounded = norms(projected)
         length = geometry.bound(unbounded)
         tangent, at_rim = projected * (length / unbounded), geometry.at_rim(length)
 
@@ -98,7 +98,7 @@ class Head(nn.Module):
 
         # The bottleneck and the lens each end in exp0 and the next stage starts with log0: the two cancel.
         narrow = self.bottleneck(tangent)
-        unbounded = lengths_of(narrow)
+        unbounded = norms(narrow)
         length = geometry.bound(unbounded)
         if self.lens is not None:
             length, alpha = self.lens(length)
@@ -107,7 +107,7 @@ class Head(nn.Module):
         nothing = pooled.detach()[:, :0]
         features = nothing if self.training else self._features(frames, spans, domains)
         logits = self.classifier(pooled)
-        return Reading(logits, pooled, spans.sums(error), features, first_frames, nothing, codes, at_rim, alpha)
+        return ModelOutput(logits, pooled, spans.sums(error), features, first_frames, nothing, codes, at_rim, alpha)
 
     def _features(self, frames: Tensor, spans: Spans, domains: Tensor) -> Tensor:
         means = spans.means(frames)

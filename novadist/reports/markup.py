@@ -8,7 +8,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from novadist.data.spreadsheet import printable
+from novadist.text import printable
 
 LONGEST_UNBROKEN = 40
 # Okabe and Ito's colours, which people with a colour deficiency can tell apart.

@@ -3,12 +3,12 @@
 import logging
 from typing import Any
 
-from novadist.files import atomic, write_description
 from novadist.inference.card import with_scores
 from novadist.inference.saved import LABELLED_AUDIO, Calibration, read_model_description, write_model_description
 from novadist.reports import run_page
 from novadist.reports.table_files import write_text
-from novadist.storage.places import Place, remove
+from novadist.storage.files import atomic, write_description
+from novadist.storage.paths import AnyPath, remove
 from novadist.training.job import Job
 from novadist.training.run_folder import VERSION
 from novadist.training.scored_sets import labelled_audio
@@ -18,7 +18,7 @@ from novadist.training.summary import Results, is_stored, score_again
 log = logging.getLogger(__name__)
 
 
-def update_model(folder: Place, job: Job, summary: dict[str, Any]) -> None:
+def update_model(folder: AnyPath, job: Job, summary: dict[str, Any]) -> None:
     """The card's scores and the temperature. The weights never change."""
     description, calibration = read_model_description(folder), Calibration(**summary["calibration"])
     if description.calibration != calibration:

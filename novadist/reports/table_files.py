@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from novadist.data.spreadsheet import printable, write_csv
-from novadist.files import atomic
-from novadist.inference.card import markdown_table, markdown_text
-from novadist.storage.places import Place
+from novadist.storage.files import atomic
+from novadist.storage.paths import AnyPath
+from novadist.text import markdown_table, markdown_text, printable, write_csv
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -65,7 +64,7 @@ def as_csv(table: Table) -> str:
     return text.getvalue()
 
 
-def write_text(place: Place, text: str) -> None:
+def write_text(place: AnyPath, text: str) -> None:
     """A file that already has this text is not touched."""
     if not place.exists() or place.read_bytes() != text.encode():
         with atomic(place) as draft:

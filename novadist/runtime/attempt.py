@@ -21,7 +21,7 @@ from novadist.runtime.mailbox import INTERVAL, mailbox
 from novadist.runtime.one_machine import FileRendezvous, OneMachineTrainer
 from novadist.runtime.resources import Share
 from novadist.runtime.worker import PeerLost, work
-from novadist.storage.places import scratch
+from novadist.storage.paths import scratch
 from novadist.training.job import Job
 from novadist.training.stopping import Stopped
 

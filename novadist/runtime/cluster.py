@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from novadist.errors import NovadistError
-from novadist.runtime.resources import Node, this_machine
-from novadist.runtime.surroundings import (
+from novadist.runtime.environment import (
     OBJECT_STORE_BYTES,
     environment,
     loopback_only,
@@ -20,6 +19,7 @@ from novadist.runtime.surroundings import (
     private_home,
     ray_folder,
 )
+from novadist.runtime.resources import Node, this_machine
 
 _PRIVATE_FOLDER = "NOVADIST_PRIVATE_RAY"
 _TOKEN = secrets.token_hex(32)  # Ray reads a token once in each process, so a second Ray needs the same

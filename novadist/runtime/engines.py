@@ -5,10 +5,10 @@ from functools import partial
 
 from novadist.collectives import Collectives
 from novadist.progress import Listener, ignore
-from novadist.runtime.surroundings import environment
-from novadist.training import loop
+from novadist.runtime.environment import environment
+from novadist.training import trainer as loop
+from novadist.training.engines.cuda_graphs import lone_engine
 from novadist.training.job import Job
-from novadist.training.replay import lone_engine
 
 
 def train_here(job: Job, ranks: Collectives, listener: Listener = ignore) -> None:
@@ -19,7 +19,7 @@ def train_here(job: Job, ranks: Collectives, listener: Listener = ignore) -> Non
     with ExitStack() as stack:
         # DeepSpeed picks its accelerator on import, and would take a GPU that the run declined.
         stack.enter_context(environment({"DS_ACCELERATOR": ranks.device.type}))
-        from novadist.runtime.zero import ZeroEngine, process_group
+        from novadist.training.engines.zero import ZeroEngine, process_group
 
         stack.enter_context(process_group(ranks))
         loop.train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks), listener)

@@ -7,15 +7,15 @@ from functools import cache, partial
 from typing import Any, TextIO
 
 from novadist.errors import NovadistError
-from novadist.files import read_description
 from novadist.progress import Listener, progress_bars
 from novadist.reports.results import update_results
-from novadist.runtime.chatter import notices_to, output_to, say
 from novadist.runtime.cluster import cluster_nodes, connected
+from novadist.runtime.logs import notices_to, output_to, say
 from novadist.runtime.preflight import check_submission
 from novadist.runtime.resources import cluster_address, share_out, this_machine
 from novadist.runtime.trainer import fit
 from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.storage.files import read_description
 from novadist.threads import sharing_cores
 from novadist.training.config import Config
 from novadist.training.job import Job, plan_job

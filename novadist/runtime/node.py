@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from novadist.runtime.surroundings import OBJECT_STORE_BYTES, loopback_only, private_home, ray_folder
+from novadist.runtime.environment import OBJECT_STORE_BYTES, loopback_only, private_home, ray_folder
 
 
 class Plan(NamedTuple):

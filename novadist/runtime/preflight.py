@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from novadist.errors import NovadistError
 from novadist.runtime.cluster import private_folder
-from novadist.runtime.surroundings import restore_home
+from novadist.runtime.environment import restore_home
 from novadist.starter import STARTER
-from novadist.storage.places import Place, entries, remove
+from novadist.storage.paths import AnyPath, entries, remove
 
 if TYPE_CHECKING:
     from novadist.training.config import Config
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _SHARED = "an absolute path on a disk that all nodes mount, or an s3:// address"
 
 
-def _in_job_copy(place: Place | None) -> bool:
+def _in_job_copy(place: AnyPath | None) -> bool:
     """Whether it lies in the copy of --working-dir that Ray makes for a job, and deletes after it."""
     return isinstance(place, Path) and "/runtime_resources/working_dir_files/" in place.as_posix()
 
@@ -47,7 +47,9 @@ def check_submission(config: "Config") -> None:
                 )
 
 
-def _problem_here(marker: Place, datasets: dict[Place, str], encoders: set[str], models: set[Place]) -> str | None:
+def _problem_here(
+    marker: AnyPath, datasets: dict[AnyPath, str], encoders: set[str], models: set[AnyPath]
+) -> str | None:
     """Runs on each node. It imports no torch, to be quick."""
     restore_home()
     from novadist.data.dataset import Dataset
@@ -70,7 +72,7 @@ def _problem_here(marker: Place, datasets: dict[Place, str], encoders: set[str],
     return None
 
 
-def check_nodes(folder: Place, jobs: Sequence["Job"]) -> None:
+def check_nodes(folder: AnyPath, jobs: Sequence["Job"]) -> None:
     """Every node that could get a worker must see `folder` and the jobs' data and encoders. Needs a connection."""
     if private_folder():
         return

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from novadist.cores import usable_cores
 from novadist.errors import NovadistError
-from novadist.training.layout import ClusterOptions
+from novadist.training.options import ClusterOptions
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from novadist.errors import NovadistError
-from novadist.runtime.chatter import say
 from novadist.runtime.cluster import cluster_nodes, connected
+from novadist.runtime.environment import environment, loopback_only, ray_folder
+from novadist.runtime.logs import say
 from novadist.runtime.node import Plan, address_towards, free_ports, head_listens
 from novadist.runtime.resources import Node
-from novadist.runtime.surroundings import environment, loopback_only, ray_folder
 from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.settings import number_from
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from novadist.errors import NovadistError
 from novadist.progress import Listener, ignore
-from novadist.runtime.chatter import notices_to
+from novadist.runtime.environment import restore_home
+from novadist.runtime.logs import notices_to
 from novadist.runtime.mailbox import posting
 from novadist.runtime.resources import Share
-from novadist.runtime.surroundings import restore_home
 from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.training.job import Job
 from novadist.training.stopping import stoppable

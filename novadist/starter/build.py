@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import novadist
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
-from novadist.files import atomic
 from novadist.inference import saved
-from novadist.inference.card import LIMITS, markdown_table
-from novadist.storage.places import scratch
+from novadist.inference.card import LIMITS
+from novadist.storage.files import atomic
+from novadist.storage.paths import scratch
+from novadist.text import markdown_table
 
 CLASSES = ("anger", "disgust", "fear", "happy", "neutral", "sadness")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from novadist.errors import NovadistError
 from novadist.progress import Listener, Progress
-from novadist.storage.places import remove
+from novadist.storage.paths import remove
 from novadist.sweeps.experiment import Experiment
-from novadist.sweeps.ledger import read_trials, write_trial
-from novadist.sweeps.orders import Order
+from novadist.sweeps.tasks import Task
 from novadist.sweeps.trial import Trial, run_folder
+from novadist.sweeps.trial_store import read_trials, write_trial
 from novadist.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ class Dispatcher:
         self.error: NovadistError | None = None
         """What ends the whole experiment. A trial's own failure does not."""
         self._again = deque(trial for trial in self.trials if not trial.is_over)
-        self._waiting: deque[Order] = deque()
-        self._running: dict[str, tuple[Order, float]] = {}
+        self._waiting: deque[Task] = deque()
+        self._running: dict[str, tuple[Task, float]] = {}
         self._readied: set[str] = set()
         self._model_ordered = False
         self._ended = {trial.number for trial in self.trials if trial.is_over}
@@ -62,7 +62,7 @@ class Dispatcher:
         if key not in self._readied:
             self._readied.add(key)
             parts = min(self.room, self.experiment.parallel or self.room) if frozen else 1
-            self._waiting += [Order("ready", part, job.config, job.encoder, parts) for part in range(parts)]
+            self._waiting += [Task("ready", part, job.config, job.encoder, parts) for part in range(parts)]
 
     def _queue(self, trial: Trial) -> None:
         trial.state, trial.error = "started", None
@@ -74,7 +74,7 @@ class Dispatcher:
             return
         self._ready(job)
         checks = self.experiment.halving.checks(job.steps)
-        self._waiting.append(Order("train", trial.number, job.config, job.encoder, checks=checks))
+        self._waiting.append(Task("train", trial.number, job.config, job.encoder, checks=checks))
 
     def _refill(self) -> None:
         experiment = self.experiment
@@ -84,9 +84,9 @@ class Dispatcher:
             self._queue(self._again.popleft() if self._again else self.trials[-1])
         if not (self._waiting or self._running or self._model_ordered) and (chosen := experiment.chosen(self.trials)):
             job, self._model_ordered = experiment.job(chosen), True
-            self._waiting.append(Order("model", chosen.number, job.config, job.encoder))
+            self._waiting.append(Task("model", chosen.number, job.config, job.encoder))
 
-    def next_order(self) -> Order | None:
+    def next_order(self) -> Task | None:
         """None if nothing can start until something ends or, when idle, if nothing is left."""
         running = [order for order, _ in self._running.values()]
         free = self.room - sum(order.workers for order in running)
@@ -106,11 +106,11 @@ class Dispatcher:
     def show(self, note: str = "") -> None:
         self.listener(Progress("trials", len(self._ended), self.experiment.count, note))
 
-    def checked(self, order: Order, step: int, score: float) -> None:
+    def checked(self, order: Task, step: int, score: float) -> None:
         trial = self.trials[order.number]
         trial.checks, trial.step, trial.score = trial.checks | {order.checks[step]: score}, step, score
 
-    def ended(self, order: Order, outcome: dict[str, Any]) -> None:
+    def ended(self, order: Task, outcome: dict[str, Any]) -> None:
         """`outcome` has the fields of `Trial` that change, and always a state."""
         _, started = self._running.pop(repr(order))
         if order.task == "train":

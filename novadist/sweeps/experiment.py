@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from novadist.encoders.pretrained import describe
 from novadist.errors import NovadistError
-from novadist.storage.places import Place
+from novadist.storage.paths import AnyPath
 from novadist.sweeps.trial import Trial, run_folder
 from novadist.training.config import Config
 from novadist.training.job import Job, plan_job
@@ -38,7 +38,7 @@ class Experiment(ABC):
         self._describe = functools.cache(describe)  # it hashes the encoder's weights
 
     @property
-    def folder(self) -> Place:
+    def folder(self) -> AnyPath:
         if self.base.run.dir is None:
             raise NovadistError(f"A {self.kind} needs run.dir=DIR, a new folder for its trials and results.")
         return self.base.run.dir

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from novadist.errors import NovadistError
 from novadist.options import Listed, Location, Options
-from novadist.storage.places import Place, as_place
+from novadist.storage.paths import AnyPath, as_path
 from novadist.sweeps.experiment import Experiment
 from novadist.sweeps.files import find, read_layers, with_recipe, without_nulls
 from novadist.sweeps.trial import Trial
@@ -59,8 +59,8 @@ class Study(Experiment):
         super().__init__(variants[self.reference], count, options.parallel)
         self.cells = [dict(zip(AXES, (*pair, *more), strict=True)) for pair, *more in product(pairs, *rest)]
 
-    def _place(self, name: str) -> Place:
-        place = as_place(name)
+    def _place(self, name: str) -> AnyPath:
+        place = as_path(name)
         by_name = isinstance(place, Path) and not place.expanduser().is_absolute()
         return self.options.data / name if by_name else place
 

@@ -14,10 +14,10 @@ from novadist.reports.scores import HEADLINES, Answers
 from novadist.reports.sensitivity import Point, sensitivity
 from novadist.reports.table_files import Table, table_files, write_text
 from novadist.reports.uncertainty import intervals, paired_p
-from novadist.sweeps.ledger import update_trial
 from novadist.sweeps.study import Study
 from novadist.sweeps.sweep_results import chart_figures, notes_of
 from novadist.sweeps.trial import Trial
+from novadist.sweeps.trial_store import update_trial
 
 
 class Row(NamedTuple):

@@ -8,14 +8,14 @@ from typing import Any, Literal
 from pydantic import Field
 
 from novadist.errors import NovadistError
-from novadist.files import read_description
 from novadist.options import Options
+from novadist.storage.files import read_description
 from novadist.sweeps import search
 from novadist.sweeps.experiment import Experiment, Halving
 from novadist.sweeps.files import find, read_layers, shipped, with_recipe, without_nulls
-from novadist.sweeps.ledger import VERSION
 from novadist.sweeps.space import Space, corners, dotted, read_space, size_of
 from novadist.sweeps.trial import Trial, ranked
+from novadist.sweeps.trial_store import VERSION
 from novadist.training.config import Config, checked, recipe_names, validate
 from novadist.training.format_1 import as_begun
 

@@ -5,17 +5,17 @@ from statistics import median
 from typing import Any
 
 from novadist.errors import NovadistError
-from novadist.files import atomic
 from novadist.reports.markup import cards, page, percent, section, settings, table, tag
 from novadist.reports.results import update_model, update_results
 from novadist.reports.run_page import REPORT
 from novadist.reports.scores import HEADLINES
 from novadist.reports.sensitivity import Point, sensitivity
 from novadist.reports.table_files import Table, table_files, write_text
-from novadist.storage.places import Place, entries, remove
-from novadist.sweeps.ledger import update_trial
+from novadist.storage.files import atomic
+from novadist.storage.paths import AnyPath, entries, remove
 from novadist.sweeps.sweep import Sweep
 from novadist.sweeps.trial import Trial, ranked, run_folder
+from novadist.sweeps.trial_store import update_trial
 
 
 def shown(value: Any) -> str:
@@ -137,7 +137,7 @@ def sweep_page(sweep: Sweep, trials: list[Trial]) -> str:
     )
 
 
-def _move(source: Place, destination: Place) -> None:
+def _move(source: AnyPath, destination: AnyPath) -> None:
     with atomic(destination) as draft:
         if isinstance(source, Path):
             source.rename(draft)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from novadist.reports.scores import HEADLINES
-from novadist.storage.places import Place
+from novadist.storage.paths import AnyPath
 
 
 class Trial(BaseModel):
@@ -63,9 +63,9 @@ def ranked(trials: Iterable[Trial]) -> list[Trial]:
     return sorted(trials, key=place)
 
 
-def trial_folder(folder: Place, number: int) -> Place:
+def trial_folder(folder: AnyPath, number: int) -> AnyPath:
     return folder / "trials" / f"{number:03}"
 
 
-def run_folder(folder: Place, number: int) -> Place:
+def run_folder(folder: AnyPath, number: int) -> AnyPath:
     return trial_folder(folder, number) / "run"

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from novadist.data.clips import Clips
-from novadist.data.plan import Stream, deal
-from novadist.model.head import Given
+from novadist.data.sampler import Stream, partition
+from novadist.model.head import ModelInput
 from novadist.training.inputs import Inputs
 
 
@@ -36,13 +36,13 @@ def _plan(inputs: Inputs, first_step: int) -> Iterator[Batch]:
     for step in range(first_step, job.steps):
         source, target = (stream.batch(step) for stream in streams)
         everyone = Clips.join([source, target])
-        hands = deal(inputs.windows.lengths(everyone.samples), ranks.size * job.config.train.accumulate)
+        hands = partition(inputs.windows.lengths(everyone.samples), ranks.size * job.config.train.accumulate)
         pieces = hands[ranks.rank :: ranks.size]
         mine, frames = np.concatenate(pieces), int(inputs.frame_counts(everyone.samples).sum())
         yield Batch(step, everyone[mine], mine, list(map(len, pieces)), len(source), len(target), frames)
 
 
-def _with_noise(given: Given, batch: Batch, inputs: Inputs) -> Given:
+def _with_noise(given: ModelInput, batch: Batch, inputs: Inputs) -> ModelInput:
     """Drawn for the global batch, so that a clip's noise does not depend on which rank has it."""
     config, shape = inputs.job.config, (batch.sources + batch.targets, inputs.job.encoder.output_width)
     if not config.train.noise:
@@ -52,7 +52,7 @@ def _with_noise(given: Given, batch: Batch, inputs: Inputs) -> Given:
     return given._replace(noise=noise.mul_(config.train.noise).to(inputs.ranks.device, non_blocking=True))
 
 
-def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, Given]]:
+def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, ModelInput]]:
     batches, ahead = tee(_plan(inputs, first_step))
     for batch, given in zip(batches, inputs.stream(batch.clips for batch in ahead), strict=True):
         yield batch, _with_noise(given, batch, inputs)

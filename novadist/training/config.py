@@ -16,8 +16,7 @@ from novadist.errors import NovadistError
 from novadist.model.options import ModelOptions
 from novadist.options import Options
 from novadist.training.format_1 import upgraded
-from novadist.training.layout import ClusterOptions, RunOptions, ZeroOptions
-from novadist.training.options import TrainOptions
+from novadist.training.options import ClusterOptions, RunOptions, TrainOptions, ZeroOptions
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package; a checkout has them beside it.

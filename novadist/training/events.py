@@ -9,16 +9,16 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from novadist.storage.growing import GrowingFile
-from novadist.storage.places import Place
+from novadist.storage.files import AppendOnlyFile
+from novadist.storage.paths import AnyPath
 
 
 class EventLog:
     """A new file for each start of the run, which continues after `steps`."""
 
-    def __init__(self, folder: Place, steps: int) -> None:
+    def __init__(self, folder: AnyPath, steps: int) -> None:
         name = f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
-        self._events = GrowingFile(folder / "tensorboard" / name)
+        self._events = AppendOnlyFile(folder / "tensorboard" / name)
         self._records = RecordWriter(self._events.path.open("ab", buffering=0))
         weakref.finalize(self, self._records.close)
         self._write(file_version="brain.Event:2")

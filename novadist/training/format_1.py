@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from novadist.storage.places import Place
+from novadist.storage.paths import AnyPath
 
 if TYPE_CHECKING:
     from novadist.training.config import Config
@@ -32,7 +32,7 @@ def downgraded(identity: dict[str, Any], stored: dict[str, Any]) -> dict[str, An
     return {key: value for key, value in identity.items() if key not in _IMPLIED} | {RETIRED: stored[RETIRED]}
 
 
-def stored_identity(folder: Place | None) -> dict[str, Any]:
+def stored_identity(folder: AnyPath | None) -> dict[str, Any]:
     """Of the run, sweep or study in `folder`. Empty if there is none, or if it is damaged, which claiming it tells."""
     for file in [folder / f"{kind}.json" for kind in ("run", "sweep", "study")] if folder else []:
         try:

@@ -11,15 +11,14 @@ from torch import Tensor
 
 from novadist.collectives import Collectives
 from novadist.data.cache import CHUNK_CLIPS, Extractor, FeatureCache
-from novadist.data.clips import Clips
+from novadist.data.clips import Clips, Windows
 from novadist.data.dataset import read_clips
-from novadist.data.loader import prefetched
-from novadist.data.windows import Windows
+from novadist.data.sampler import prefetched
 from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.families import family
 from novadist.encoders.packing import pack, pooled_length
 from novadist.encoders.pretrained import load_pretrained
-from novadist.model.head import Given
+from novadist.model.head import ModelInput
 from novadist.progress import Listener
 from novadist.training.caching import CachePlan
 from novadist.training.job import Job
@@ -118,7 +117,7 @@ class Inputs:
             frames.update(zip(places, encoded.frames.split(encoded.lengths), strict=True))
         return Frames(*pack([frames[place].to(self.ranks.device) for place in range(len(parts))]))
 
-    def stream(self, batches: Iterable[Clips]) -> Iterator[Given]:
+    def stream(self, batches: Iterable[Clips]) -> Iterator[ModelInput]:
         """The frames of each batch, on this rank's device."""
         for clips, read in prefetched(self._read, batches):
             if isinstance(read, Frames):
@@ -126,4 +125,4 @@ class Inputs:
             else:
                 frames, lengths = self._completed(clips, read) if self.caches else self._encode(cast(list, read))
             domains = torch.from_numpy(clips.dataset).to(self.ranks.device, non_blocking=True)
-            yield Given(frames.to(self.ranks.device, non_blocking=True), lengths, domains)
+            yield ModelInput(frames.to(self.ranks.device, non_blocking=True), lengths, domains)

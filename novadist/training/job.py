@@ -11,18 +11,17 @@ import numpy as np
 
 from novadist.adaptation.method import TargetFacts, method_class
 from novadist.adaptation.shares import given_shares
-from novadist.corpora.labels import canonical_label
 from novadist.data.clips import Clips, clips_of, default_target_split, speaker_numbers
-from novadist.data.dataset import Dataset
-from novadist.data.given_labels import read_given_labels
-from novadist.data.noise import NoisyDataset
-from novadist.data.plan import sample
+from novadist.data.dataset import Dataset, NoisyDataset
+from novadist.data.sampler import sample
 from novadist.encoders.hub import full_name
 from novadist.encoders.options import EncoderOptions
 from novadist.encoders.pretrained import describe
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
-from novadist.storage.places import Place
+from novadist.preparation.given_labels import read_given_labels
+from novadist.preparation.labels import canonical_label
+from novadist.storage.paths import AnyPath
 from novadist.training import checks
 from novadist.training.config import Config
 from novadist.training.format_1 import as_begun
@@ -47,7 +46,7 @@ class Domain(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     config: Config
-    folder: Place
+    folder: AnyPath
     datasets: list[Dataset]
     """The sources, then the targets."""
     classes: list[str]
@@ -149,7 +148,7 @@ class Job:
         return digest.hexdigest()[:16]
 
 
-def _open(key: str, paths: tuple[Place, ...], snr: float | None = None) -> list[Dataset]:
+def _open(key: str, paths: tuple[AnyPath, ...], snr: float | None = None) -> list[Dataset]:
     try:
         return [Dataset(path) if snr is None else NoisyDataset(path, snr) for path in paths]
     except NovadistError as error:

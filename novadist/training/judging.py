@@ -4,20 +4,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from novadist.data.plan import sample
-from novadist.evaluation.label_free import combined, reverse_validation, steadiness
+from novadist.data.sampler import sample
+from novadist.evaluation.label_free import combined, reverse_validation, split_half_agreement
 from novadist.inference.saved import read_model_description, read_statistics
-from novadist.training.survey import Survey
+from novadist.training.evaluation_pass import EvaluationPass
 
 CLIPS = 1024
 
 
-def _source(survey: Survey) -> tuple[Tensor, Tensor]:
+def _source(evaluator: EvaluationPass) -> tuple[Tensor, Tensor]:
     """Features and labels. With no source, they are drawn around the class means of the model that the run adapts."""
-    job, device = survey.inputs.job, survey.inputs.ranks.device
+    job, device = evaluator.inputs.job, evaluator.inputs.ranks.device
     each = max(1, CLIPS // len(job.classes))
     if len(job.source):
-        seen = survey.whole(sample(job.source, job.source.label, each, seed=0), features=True)
+        seen = evaluator.whole(sample(job.source, job.source.label, each, seed=0), features=True)
         return seen.features, seen.labels
     folder = job.config.train.start_folder
     assert folder is not None
@@ -27,16 +27,16 @@ def _source(survey: Survey) -> tuple[Tensor, Tensor]:
     return (means + torch.randn(means.shape, generator=torch.Generator().manual_seed(0))).to(device), truth.to(device)
 
 
-def label_free_score(survey: Survey) -> float:
+def label_free_score(evaluator: EvaluationPass) -> float:
     """The mean over the targets, the same on all ranks. The clips are the same for every seed, so that runs compare."""
-    job = survey.inputs.job
+    job = evaluator.inputs.job
     classes, scores = len(job.classes), []
-    source, truth = _source(survey)
+    source, truth = _source(evaluator)
     targets = sample(job.target, job.target.dataset, CLIPS, seed=0)
     for position in np.unique(targets.dataset):
         clips = targets[targets.dataset == position]
-        target = survey.whole(clips, features=True)
-        first, second = (survey.whole(clips, half=half).logits.argmax(1).cpu().numpy() for half in (0, 1))
+        target = evaluator.whole(clips, features=True)
+        first, second = (evaluator.whole(clips, half=half).logits.argmax(1).cpu().numpy() for half in (0, 1))
         reverse = reverse_validation(target.features, target.logits.argmax(1), source, truth, classes)
-        scores.append(combined(reverse, steadiness(first, second, classes)))
+        scores.append(combined(reverse, split_half_agreement(first, second, classes)))
     return float(np.mean(scores))

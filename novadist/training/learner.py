@@ -5,25 +5,29 @@ import math
 import torch
 from torch import Tensor, nn
 
-from novadist.encoders.encoder import Context
+from novadist.encoders.encoder import Backbone
 from novadist.encoders.packing import Spans
-from novadist.model.head import Head, Reading
+from novadist.model.head import Head, ModelOutput
 from novadist.training.options import TrainOptions
 
 
 class Learner(nn.Module):
     """The head, over the encoder's transformer if that is fine-tuned."""
 
-    def __init__(self, context: Context | None, head: Head, critic: nn.Module | None) -> None:
+    def __init__(self, context: Backbone | None, head: Head, discriminator: nn.Module | None) -> None:
         super().__init__()
-        self.context, self.head, self.critic = context, head, critic
+        self.context, self.head, self.discriminator = context, head, discriminator
 
     def encode(self, frames: Tensor, spans: Spans) -> tuple[Tensor, Spans]:
         return (frames, spans) if self.context is None else self.context(frames, spans)
 
-    def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None) -> Reading:
-        reading: Reading = self.head(*self.encode(frames, spans), domains, noise)
-        return reading if self.critic is None else reading._replace(criticism=self.critic(reading.pooled))
+    def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None) -> ModelOutput:
+        reading: ModelOutput = self.head(*self.encode(frames, spans), domains, noise)
+        return (
+            reading
+            if self.discriminator is None
+            else reading._replace(discriminator_logits=self.discriminator(reading.pooled))
+        )
 
 
 def make_optimiser(learner: Learner, options: TrainOptions) -> torch.optim.AdamW:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from novadist.adaptation.method import Method, Seen
+from novadist.adaptation.method import DomainOutput, Method
 from novadist.encoders.packing import sum_by
 from novadist.errors import NovadistError
-from novadist.model.head import Reading
+from novadist.model.head import ModelOutput
 from novadist.training.batches import Batch
 from novadist.training.job import Job
 
@@ -24,12 +24,12 @@ class Outcome(NamedTuple):
     first_frames: Tensor
 
 
-def _seen(batch: Batch, reading: Reading, which: np.ndarray, total: int) -> Seen:
+def _seen(batch: Batch, reading: ModelOutput, which: np.ndarray, total: int) -> DomainOutput:
     table = np.stack([np.flatnonzero(which), batch.clips.label[which], batch.clips.number[which]])
     rows, labels, numbers = torch.from_numpy(table).to(reading.logits.device, non_blocking=True)
-    outputs = (reading.logits, reading.pooled, reading.features, reading.criticism)
-    logits, pooled, features, criticism = (values.index_select(0, rows) for values in outputs)
-    return Seen(logits, pooled, features, criticism, labels, numbers, total)
+    outputs = (reading.logits, reading.pooled, reading.features, reading.discriminator_logits)
+    logits, pooled, features, discriminator_logits = (values.index_select(0, rows) for values in outputs)
+    return DomainOutput(logits, pooled, features, discriminator_logits, labels, numbers, total)
 
 
 def _counts(values: Tensor, kinds: int) -> Tensor:
@@ -37,7 +37,7 @@ def _counts(values: Tensor, kinds: int) -> Tensor:
     return sum_by(torch.ones_like(values), values, kinds)
 
 
-def objective(job: Job, batch: Batch, method: Method, reading: Reading) -> Outcome:
+def objective(job: Job, batch: Batch, method: Method, reading: ModelOutput) -> Outcome:
     """Every term divides by a count over all ranks. The method comes last, since its plan waits for a GPU."""
     options, from_source = job.config.train, batch.places < batch.sources
     source, target = (

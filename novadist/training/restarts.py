@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from novadist.collectives import Collectives
-from novadist.training.engine import Engine
+from novadist.training.engines.plain import Engine
 
 
 class Restarts(nn.Module):

@@ -9,10 +9,9 @@ from itertools import islice
 from typing import Any
 
 from novadist.errors import NovadistError
-from novadist.files import atomic, read_description, remove_drafts, write_description
-from novadist.storage.growing import GrowingFile
-from novadist.storage.lease import held
-from novadist.storage.places import Place, entries
+from novadist.storage.files import AppendOnlyFile, atomic, read_description, remove_drafts, write_description
+from novadist.storage.lock import held
+from novadist.storage.paths import AnyPath, entries
 from novadist.training.format_1 import upgraded
 from novadist.training.job import Job
 
@@ -20,7 +19,7 @@ VERSION = 1
 METRICS = "metrics.jsonl"
 
 
-def _refuse_occupied(folder: Place, kind: str, version: int, now: dict[str, Any]) -> None:
+def _refuse_occupied(folder: AnyPath, kind: str, version: int, now: dict[str, Any]) -> None:
     """The folder must be new, or hold this same experiment."""
     if not (folder / f"{kind}.json").exists():
         if folder.is_file() or any(not entry.name.startswith(".") for entry in entries(folder)):
@@ -36,7 +35,7 @@ def _refuse_occupied(folder: Place, kind: str, version: int, now: dict[str, Any]
 
 
 @contextmanager
-def claim_folder(folder: Place, kind: str, version: int, identity: dict[str, Any]) -> Iterator[None]:
+def claim_folder(folder: AnyPath, kind: str, version: int, identity: dict[str, Any]) -> Iterator[None]:
     """Hold the folder of a run, sweep or study: it is new, or the same experiment and not running anywhere else."""
     _refuse_occupied(folder, kind, version, identity)  # before a lock is left in someone else's folder
     with held(folder, f"run.dir: another {kind} is using {folder} right now."):
@@ -57,7 +56,7 @@ def claim(job: Job) -> Iterator[None]:
         yield
 
 
-def is_finished(folder: Place) -> bool:
+def is_finished(folder: AnyPath) -> bool:
     return (folder / "summary.json").exists() and (folder / "model").exists()
 
 
@@ -67,7 +66,7 @@ class Writer:
     The claim is the driver's. A worker can outlive its driver or be cut off from it, and still reach the folder.
     """
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self._file, self._mark = folder / ".writer", uuid.uuid4().hex.encode()
         with atomic(self._file) as draft:
             draft.write_bytes(self._mark)
@@ -77,15 +76,15 @@ class Writer:
             raise NovadistError("A newer start of this run has taken over its folder, so this one ends.")
 
 
-def read_metrics(folder: Place) -> list[dict[str, Any]]:
+def read_metrics(folder: AnyPath) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (folder / METRICS).read_bytes().split(b"\n")[:-1]]
 
 
 class MetricsLog:
     """metrics.jsonl, cut back to the first `steps` rows: those after a checkpoint are about to be run again."""
 
-    def __init__(self, folder: Place, steps: int) -> None:
-        self._rows = GrowingFile(folder / METRICS)
+    def __init__(self, folder: AnyPath, steps: int) -> None:
+        self._rows = AppendOnlyFile(folder / METRICS)
         # A new file, held open: a worker that has lost the folder then appends to one that nobody sees.
         with atomic(self._rows.path) as draft, self._rows.path.open("rb") as old, draft.open("wb") as new:
             new.writelines(line for line in islice(old, steps) if line.endswith(b"\n"))

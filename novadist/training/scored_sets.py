@@ -6,14 +6,13 @@ import numpy as np
 
 from novadist.adaptation.method import method_class
 from novadist.adaptation.mixture import least_clips
-from novadist.corpora.records import counted
 from novadist.data.clips import UNLABELLED, Clips
-from novadist.data.marks import Marks
-from novadist.data.spreadsheet import printable
+from novadist.data.signatures import Signatures
 from novadist.errors import NovadistError
 from novadist.evaluation.heldout import heldout_name
 from novadist.evaluation.leakage import Scorable, scorable
 from novadist.inference.saved import LabelledAudio
+from novadist.text import counted, printable
 from novadist.training.format_1 import RETIRED, stored_identity
 from novadist.training.job import Job
 from novadist.training.start_from import inherited_audio
@@ -52,8 +51,8 @@ class ScoredSet(NamedTuple):
 def labelled_audio(job: Job) -> LabelledAudio:
     """All that the job's model has seen with labels, in this run or in those that it descends from."""
 
-    def marks(clips: Clips) -> list[Marks]:
-        return [Marks.of(job.datasets[i], clips.row[clips.dataset == i]) for i in np.unique(clips.dataset)]
+    def marks(clips: Clips) -> list[Signatures]:
+        return [Signatures.of(job.datasets[i], clips.row[clips.dataset == i]) for i in np.unique(clips.dataset)]
 
     own = LabelledAudio(marks(job.source), marks(job.target[job.target.label != UNLABELLED]))
     return own.joined(inherited_audio(start)) if (start := job.config.train.start_folder) else own

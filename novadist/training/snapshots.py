@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from novadist.training.evaluation_pass import EvaluationPass
 from novadist.training.job import Job
 from novadist.training.judging import label_free_score
-from novadist.training.survey import Survey
 
 STAGES = ("unadapted", "trained")
 
@@ -26,10 +26,10 @@ class Snapshot(NamedTuple):
     """The label-free score, or NaN if there is no target."""
 
 
-def take_snapshot(survey: Survey) -> Snapshot:
-    job = survey.inputs.job
-    seen, clips = survey.whole(job.watched), job.watched
-    score = torch.tensor(label_free_score(survey) if len(job.target) else np.nan, dtype=torch.float64)
+def take_snapshot(evaluator: EvaluationPass) -> Snapshot:
+    job = evaluator.inputs.job
+    seen, clips = evaluator.whole(job.watched), job.watched
+    score = torch.tensor(label_free_score(evaluator) if len(job.target) else np.nan, dtype=torch.float64)
     return Snapshot(
         torch.from_numpy(clips.dataset), torch.from_numpy(clips.row), seen.logits.cpu(), seen.pooled.cpu(), score
     )

@@ -21,13 +21,13 @@ from novadist.inference.saved import (
     read_model_description,
     read_model_weights,
 )
-from novadist.storage.places import Place, as_place, on_disk, sha256_of
+from novadist.storage.paths import AnyPath, as_path, on_disk, sha256_of
 from novadist.training.config import Config, flatten, load_config
 
 _ENCODER_SHAPE = ("name", "layers", "combine", "pool_frames", "level", "silent_tail", "normalise")
 
 
-def stored_config(run: Place) -> Config:
+def stored_config(run: AnyPath) -> Config:
     with on_disk(run / "config.yaml") as path:
         return load_config(str(path))
 
@@ -44,7 +44,7 @@ def saved_classes(config: Config) -> list[str]:
     return read_model_description(model_folder(config.train.start_folder)).classes
 
 
-def _check_without_source(config: Config, folder: Place) -> None:
+def _check_without_source(config: Config, folder: AnyPath) -> None:
     if not (folder / STATISTICS).exists():
         raise NovadistError(
             f"train.start_from: {folder} has no {STATISTICS}, so it needs data.source=DIR. Only a model over a frozen "
@@ -91,9 +91,9 @@ def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec, str]
     return config.changed(shape | {"train.start_from": place}), spec, digest
 
 
-def inherited_audio(folder: Place) -> LabelledAudio:
+def inherited_audio(folder: AnyPath) -> LabelledAudio:
     """A model of the first release kept no record of the one that it started from, but its run's config names it."""
-    own, run = read_labelled_audio(folder), as_place(str(folder).removesuffix("/model"))
+    own, run = read_labelled_audio(folder), as_path(str(folder).removesuffix("/model"))
     if (folder / LABELLED_AUDIO).exists() or not all((run / name).exists() for name in ("run.json", "config.yaml")):
         return own
     earlier = stored_config(run).train.start_folder
@@ -103,7 +103,7 @@ def inherited_audio(folder: Place) -> LabelledAudio:
     return own.joined(inherited_audio(earlier)) if is_that_model else own
 
 
-def saved_encoder(folder: Place, spec: EncoderSpec, precision: torch.dtype) -> Encoder:
+def saved_encoder(folder: AnyPath, spec: EncoderSpec, precision: torch.dtype) -> Encoder:
     if not read_model_description(folder).holds_encoder:
         return hub_encoder(spec, precision)
     encoder, weights = Encoder(spec, precision), read_model_weights(folder)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from novadist.model.head import LEARNING, Given, Reading
-from novadist.training.engine import Engine
+from novadist.model.head import LEARNING, ModelInput, ModelOutput
+from novadist.training.engines.plain import Engine
 from novadist.training.objective import Outcome
 
-Loss = Callable[[Reading], Outcome]
+Loss = Callable[[ModelOutput], Outcome]
 
 
 def seed_torch(*key: int) -> None:
@@ -20,18 +20,20 @@ def seed_torch(*key: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
-def _forward_each(engine: Engine, given: Given, pieces: list[int], key: tuple[int, ...]) -> Iterator[Reading]:
+def _forward_each(engine: Engine, given: ModelInput, pieces: list[int], key: tuple[int, ...]) -> Iterator[ModelOutput]:
     """Dropout depends on `key` and the piece alone, so a second call repeats the first."""
     clip = frame = 0
     for number, count in enumerate(pieces):
         own = slice(clip, clip + count)
         lengths, noise = given.lengths[own], None if given.noise is None else given.noise[own]
         seed_torch(*key, number)
-        yield engine.forward(Given(given.frames[frame : frame + sum(lengths)], lengths, given.domains[own], noise))
+        yield engine.forward(ModelInput(given.frames[frame : frame + sum(lengths)], lengths, given.domains[own], noise))
         clip, frame = clip + count, frame + sum(lengths)
 
 
-def find_gradients(engine: Engine, given: Given, pieces: list[int], loss_of: Loss, key: tuple[int, ...]) -> Outcome:
+def find_gradients(
+    engine: Engine, given: ModelInput, pieces: list[int], loss_of: Loss, key: tuple[int, ...]
+) -> Outcome:
     """Leave the gradient of the loss in the engine, and return the loss with its figures.
 
     `pieces` are the numbers of clips that may be in memory together. Sinkhorn must see the whole batch, so with
@@ -46,7 +48,7 @@ def find_gradients(engine: Engine, given: Given, pieces: list[int], loss_of: Los
         return outcome
 
     with torch.no_grad():
-        whole = Reading(*map(torch.cat, zip(*_forward_each(engine, given, pieces, key), strict=True)))
+        whole = ModelOutput(*map(torch.cat, zip(*_forward_each(engine, given, pieces, key), strict=True)))
     outputs = [getattr(whole, name).requires_grad_() for name in LEARNING]
     outcome = loss_of(whole)
     slopes = [slope.split(pieces) for slope in torch.autograd.grad(outcome.loss, outputs, materialize_grads=True)]

@@ -7,14 +7,13 @@ import numpy as np
 from scipy.special import softmax
 
 from novadist.adaptation.method import Evidence
-from novadist.corpora.records import counted
 from novadist.data.clips import Clips
-from novadist.data.spreadsheet import printable
 from novadist.errors import NovadistError
 from novadist.evaluation.calibration import calibration_error, fit_temperature, temperature_for_accuracy
 from novadist.evaluation.metrics import scores
-from novadist.files import read_description
 from novadist.inference.saved import Calibration, read_model_description
+from novadist.storage.files import read_description
+from novadist.text import counted, printable
 from novadist.training.job import Job
 from novadist.training.run_folder import VERSION
 from novadist.training.scored_sets import ScoredSet, scored_sets, small_target_notes

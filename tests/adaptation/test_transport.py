@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from torch.testing import assert_close
 
-from novadist.adaptation.method import Seen, Setting
+from novadist.adaptation.method import DomainOutput, Setting
 from novadist.adaptation.methods.nova import Adaptation
 from novadist.adaptation.options import AdaptOptions
 from novadist.adaptation.transport import marginal_error, soft_labels
@@ -71,7 +71,7 @@ def test_the_papers_transport_loss_takes_the_cost_that_sinkhorn_does(radius):
         )
     )
     method.prototypes.points.copy_(points)
-    target = Seen(torch.zeros(12, 3), pooled.requires_grad_(), None, None, None, None, 12)
+    target = DomainOutput(torch.zeros(12, 3), pooled.requires_grad_(), None, None, None, None, 12)
     loss = method(target, target).losses["transport"]
 
     cost = torch.cdist(pooled, points).square()

@@ -8,7 +8,7 @@ from scipy.special import rel_entr, softmax
 from sklearn.linear_model import Ridge
 from torch.testing import assert_close
 
-from novadist.adaptation import votes
+from novadist.adaptation import label_propagation as votes
 from novadist.adaptation.mixture import Mixture
 from novadist.adaptation.options import AdaptOptions
 from novadist.adaptation.shares import given_shares

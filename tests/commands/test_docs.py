@@ -15,7 +15,7 @@ import soundfile
 import novadist
 from novadist import starter
 from novadist.cli.main import main
-from novadist.data.synthetic import write_corpus
+from novadist.preparation.synthetic import write_corpus
 from novadist.starter.build import build
 from novadist.training.config import KEYS, describe_key, load_config
 

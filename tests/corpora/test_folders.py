@@ -2,9 +2,9 @@
 
 import pytest
 
-from novadist.corpora.files import find_audio
-from novadist.corpora.source import list_source
 from novadist.errors import NovadistError
+from novadist.preparation.sources.files import find_audio
+from novadist.preparation.sources.source import list_source
 from tests.corpora.test_known import folder_of
 
 

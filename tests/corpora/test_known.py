@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from novadist.corpora.known import CORPORA
-from novadist.corpora.labels import PAPER_CLASSES
-from novadist.corpora.source import list_source
 from novadist.errors import NovadistError
+from novadist.preparation.corpora import CORPORA
+from novadist.preparation.labels import PAPER_CLASSES
+from novadist.preparation.sources.source import list_source
 
 NAMES = Path(__file__).parents[3] / "shared" / "data" / "names"
 

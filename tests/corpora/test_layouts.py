@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.corpora import json_rows, records
-from novadist.corpora.source import list_source
-from novadist.corpora.tables import read_table
 from novadist.errors import NovadistError
+from novadist.preparation.sources import json_rows, records
+from novadist.preparation.sources.source import list_source
+from novadist.preparation.sources.tables import read_table
 from tests.corpora.test_known import folder_of
 from tests.preparation.sounds import encoded, save, voice
 from tests.preparation.test_archives import write_tar

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.corpora import tables
-from novadist.corpora.labels import canonical_label
-from novadist.corpora.source import list_source
-from novadist.corpora.tables import read_table
-from novadist.corpora.times import decimal_marks, parse_seconds
 from novadist.errors import NovadistError
+from novadist.preparation.labels import canonical_label
+from novadist.preparation.sources import tables
+from novadist.preparation.sources.source import list_source
+from novadist.preparation.sources.tables import read_table
+from novadist.preparation.sources.times import decimal_marks, parse_seconds
 
 CLEAN = "path,label,speaker,start,end\na/x.wav,anger,007,0.5,1.25\nb/é y.wav,,12,,\n"
 EXPECTED = [("a/x.wav", "anger", "007", 0.5, 1.25), ("b/é y.wav", None, "12", 0.0, None)]

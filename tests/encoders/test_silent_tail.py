@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from torch.nn.functional import cosine_similarity
 from torch.testing import assert_close
 
-from novadist.data.synthetic import EMOTIONS, utterance
 from novadist.encoders.attention import all_at_once_with_tail, clip_by_clip_with_tail
 from novadist.encoders.families.whisper import reference_window
 from novadist.encoders.hub import checkpoint_folder
 from novadist.encoders.packing import Spans, clip_means
+from novadist.preparation.synthetic import EMOTIONS, utterance
 from tests.encoders.test_families import clips, load
 from tests.encoders.test_kernels import assert_same_with_gradients
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from novadist.geometry.euclidean import Euclidean
-from novadist.geometry.lengths import lengths_of, squares
+from novadist.geometry.norms import norms, squares
 from novadist.geometry.poincare import MAX_RADIUS, PoincareBall
 
 with warnings.catch_warnings():
@@ -25,7 +25,7 @@ def tangents(seed, curvature, count=20, longest=MAX_RADIUS):
 
 
 def fused(geometry, u, v):
-    own, theirs = geometry.sum_weights(lengths_of(u), lengths_of(v), squares(u - v))
+    own, theirs = geometry.sum_weights(norms(u), norms(v), squares(u - v))
     return own * u + theirs * v
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from novadist.training import replay
+from novadist.training.engines import cuda_graphs as replay
 from novadist.training.options import TrainOptions
 from tests.gpu.test_encoders import error
 from tests.training.test_filling import loss_of, random_batch, small_learner

@@ -6,8 +6,8 @@ import torch
 
 import novadist
 from novadist.collectives import Collectives
-from novadist.training.loop import train
 from novadist.training.run_folder import read_metrics
+from novadist.training.trainer import train
 from tests.ranks import on_ranks
 from tests.training import test_layouts as layouts
 

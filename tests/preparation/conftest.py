@@ -1,7 +1,7 @@
 import pytest
 
 from novadist.cli.main import main
-from novadist.corpora.labels import PAPER_CLASSES
+from novadist.preparation.labels import PAPER_CLASSES
 from tests.preparation.sounds import save_voice
 
 

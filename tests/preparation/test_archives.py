@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 import webdataset
 
-from novadist.data.prepare import PrepareOptions, prepare
 from novadist.errors import NovadistError
+from novadist.preparation.prepare import PrepareOptions, prepare
 from tests.preparation.sounds import encoded, ffmpeg_encoded, save_voice, voice
 
 

@@ -8,8 +8,8 @@ import scipy.signal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.data.audio import AudioError, SilentAudio, condition, load_clip, read_segments
-from novadist.data.decoding.blocks import MAX_BYTES
+from novadist.audio.blocks import MAX_BYTES
+from novadist.audio.segments import AudioError, SilentAudio, condition, load_clip, read_segments
 from tests.preparation.sounds import encoded, ffmpeg_encoded, save, voice
 
 RATE = 48_000

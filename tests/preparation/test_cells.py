@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.corpora.records import Listing, Record
-from novadist.corpora.source import list_source
 from novadist.data.dataset import Dataset
-from novadist.data.prepare import prepare
-from novadist.data.selection import select
 from novadist.errors import NovadistError
+from novadist.preparation.prepare import prepare
+from novadist.preparation.selection import select
+from novadist.preparation.sources.records import Listing, Record
+from novadist.preparation.sources.source import list_source
 from tests.preparation.sounds import encoded, ffmpeg_encoded, save, save_voice, voice
 
 

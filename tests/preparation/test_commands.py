@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from novadist.data.dataset import Dataset
-from novadist.data.spreadsheet import write_csv
+from novadist.text import write_csv
 
 
 def test_prepare_sums_up_what_it_kept_left_out_and_skipped(novadist, recordings, manifest, tmp_path):

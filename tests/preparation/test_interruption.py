@@ -9,12 +9,12 @@ import time
 
 import pytest
 
-from novadist.data import conversion
-from novadist.data import prepare as preparing
 from novadist.data.dataset import Dataset
-from novadist.data.prepare import prepare
-from novadist.data.workspace import workspace
 from novadist.errors import NovadistError
+from novadist.preparation import conversion
+from novadist.preparation import prepare as preparing
+from novadist.preparation.prepare import prepare
+from novadist.preparation.workspace import workspace
 from tests.preparation.sounds import contents, save_voice
 
 

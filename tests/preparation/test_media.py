@@ -13,9 +13,10 @@ from av.stream import Disposition
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.corpora.files import find_audio
-from novadist.data.audio import AudioError, load_clip, read_segments
-from novadist.data.decoding import containers, decode
+from novadist.audio import containers
+from novadist.audio.decoding import decode
+from novadist.audio.segments import AudioError, load_clip, read_segments
+from novadist.preparation.sources.files import find_audio
 from tests.preparation.sounds import encoded, ffmpeg_encoded, save, voice
 
 RATE = 48_000

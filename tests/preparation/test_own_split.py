@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from novadist.data.dataset import Dataset
-from novadist.data.prepare import PrepareOptions, prepare
 from novadist.errors import NovadistError
+from novadist.preparation.prepare import PrepareOptions, prepare
 from tests.formats.test_version_1 import SAMPLES
 from tests.preparation.sounds import encoded, save, save_voice, voice
 from tests.preparation.test_archives import write_tar

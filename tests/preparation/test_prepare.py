@@ -16,12 +16,12 @@ import pytest
 import soundfile
 import webdataset
 
-from novadist.corpora.labels import PAPER_CLASSES
-from novadist.data.audio import load_clip, read_segments
+from novadist.audio.segments import load_clip, read_segments
 from novadist.data.dataset import Dataset
-from novadist.data.overlap import shared_clips
-from novadist.data.prepare import PrepareOptions, prepare
 from novadist.errors import NovadistError
+from novadist.preparation.labels import PAPER_CLASSES
+from novadist.preparation.overlap import shared_clips
+from novadist.preparation.prepare import PrepareOptions, prepare
 from tests.preparation.sounds import contents, encoded, save, save_voice, voice
 from tests.preparation.test_audio import UNUSABLE
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from novadist.data.audio import load_clip
+from novadist.audio.segments import load_clip
 from novadist.data.dataset import Dataset
-from novadist.data.prepare import prepare
+from novadist.preparation.prepare import prepare
 from tests.preparation.sounds import encoded, save, voice
 
 pytestmark = pytest.mark.slow

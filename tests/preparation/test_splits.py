@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.data.splits import choose_heldout
+from novadist.preparation.splits import choose_heldout
 
 NAMES = st.integers(0, 30).map(str)
 CLIPS = st.lists(st.tuples(st.none() | NAMES, NAMES, NAMES), min_size=1, max_size=25)

@@ -7,12 +7,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.data.spreadsheet import printable
 from novadist.model.options import ModelOptions
 from novadist.reports.charts import linear_scale, value_scale
 from novadist.reports.disk import Cloud, flatten
 from novadist.reports.markup import tag
 from novadist.reports.table_files import latex_text
+from novadist.text import printable
 
 numbers = st.lists(st.floats(-1e30, 1e30).filter(lambda v: v == 0 or abs(v) > 1e-30), min_size=1, max_size=12)
 

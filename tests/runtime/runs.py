@@ -12,12 +12,12 @@ import psutil
 import pytest
 
 from novadist.runtime.launch import launch
+from novadist.training.checkpoints import CheckpointManager
 from novadist.training.config import load_config
 from novadist.training.job import plan_job
-from novadist.training.journal import Journal
-from novadist.training.loop import train
 from novadist.training.run_folder import claim, read_metrics
 from novadist.training.stopping import Stopped, StopRequest
+from novadist.training.trainer import train
 from tests.ranks import on_ranks
 
 PAPER = ("paper", "encoder.freeze=true", "data.max_seconds=0.8")
@@ -35,7 +35,7 @@ def trained(recipe, overrides):
 
 
 def _on_zero(ranks, job):
-    from novadist.runtime.zero import ZeroEngine
+    from novadist.training.engines.zero import ZeroEngine
 
     train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks))
 
@@ -53,14 +53,14 @@ def arguments(recipe, overrides):
 
 def before_step(monkeypatch, step, action):
     """Calls `action` once, just before the journal hears of `step`."""
-    record, pending = Journal.record, [action]
+    record, pending = CheckpointManager.record, [action]
 
     def record_after_action(journal, row, *more):
         if row["step"] == step and pending:
             pending.pop()()
         record(journal, row, *more)
 
-    monkeypatch.setattr(Journal, "record", record_after_action)
+    monkeypatch.setattr(CheckpointManager, "record", record_after_action)
 
 
 def stop_after(monkeypatch, step, job):

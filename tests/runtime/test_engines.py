@@ -9,22 +9,22 @@ import novadist
 from novadist.cli.main import main
 from novadist.errors import NovadistError
 from novadist.runtime import launch as launching
+from novadist.training.checkpoints import CheckpointManager
 from novadist.training.config import load_config, parse_overrides
-from novadist.training.journal import Journal
 from tests.runtime.runs import PAPER, assert_same_losses, trained
 
 
 @pytest.fixture
 def offloading(monkeypatch):
     """For each engine that is started, whether DeepSpeed's optimiser says that it offloads."""
-    found, start = [], Journal.start
+    found, start = [], CheckpointManager.start
 
     def noting(*arguments):
         engine = start(*arguments)
         found.append(hasattr(engine, "engine") and engine.engine.optimizer.cpu_offload)
         return engine
 
-    monkeypatch.setattr(Journal, "start", noting)
+    monkeypatch.setattr(CheckpointManager, "start", noting)
     monkeypatch.setattr("torch.utils.cpp_extension.load", lambda **_: pytest.fail("DeepSpeed called a compiler"))
     return found
 
@@ -49,7 +49,7 @@ def test_offloading_works_in_process_again_and_again(small_run, tmp_path, offloa
 
 
 def test_a_sweep_in_process_offloads_without_ray(small_run, tmp_path, offloading, monkeypatch):
-    monkeypatch.setattr("novadist.runtime.sweep_work.fit", lambda *_: pytest.fail("Ray Train was called"))
+    monkeypatch.setattr("novadist.sweeps.worker.fit", lambda *_: pytest.fail("Ray Train was called"))
     (tmp_path / "space.yaml").write_text("space:\n  seed: [1, 2]\n")
     words = small_run(tmp_path / "sweep", "zero.offload=true", "sweep.rungs=0", "train.max_steps=2")
     assert main(["tune", "--config", str(tmp_path / "space.yaml"), *words]) == 0

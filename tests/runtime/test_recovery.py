@@ -14,13 +14,13 @@ import torch
 
 from novadist.cli.main import main
 from novadist.collectives import Collectives
-from novadist.data.prepare import prepare
 from novadist.errors import NovadistError
+from novadist.preparation.prepare import prepare
 from novadist.runtime.launch import launch
 from novadist.training import checkpoints
-from novadist.training.loop import train
 from novadist.training.run_folder import claim
 from novadist.training.stopping import Stopped, StopRequest
+from novadist.training.trainer import train
 from tests.runtime.runs import PAPER, arguments, assert_identical, before_step, job_of, steps_done, stop_after, trained
 
 RECIPES = {

@@ -7,7 +7,7 @@ from novadist.progress import ignore
 from novadist.runtime import attempt, trainer
 from novadist.runtime.resources import Node, Share, cluster_address, share_out
 from novadist.training.config import load_config
-from novadist.training.layout import ClusterOptions
+from novadist.training.options import ClusterOptions
 from tests.runtime.runs import PAPER, job_of
 
 

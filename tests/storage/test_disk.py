@@ -15,8 +15,8 @@ from safetensors import SafetensorError
 
 from novadist.cli.main import main
 from novadist.errors import NovadistError
-from novadist.files import atomic
 from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.storage.files import atomic
 from novadist.storage.temporary import remove_abandoned, temporary_folder
 from tests.runtime.runs import wait_until
 
@@ -26,7 +26,7 @@ import sys, time
 from pathlib import Path
 from novadist.cli import inspect, main
 from novadist.cli.arguments import opened_output
-from novadist.storage.places import scratch
+from novadist.storage.paths import scratch
 
 def run(arguments):
     with opened_output(Path("out/rows.csv")) as file, scratch("copy") as copy:

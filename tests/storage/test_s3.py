@@ -8,10 +8,10 @@ import pytest
 
 from novadist.cli.main import main
 from novadist.data.dataset import Dataset
-from novadist.data.prepare import prepare
 from novadist.errors import NovadistError
+from novadist.preparation.prepare import prepare
 from novadist.runtime.launch import launch
-from novadist.storage import lease
+from novadist.storage import lock as lease
 from novadist.storage.s3 import S3Path, StoreError
 from novadist.training.inputs import Inputs
 from tests.runtime.runs import (

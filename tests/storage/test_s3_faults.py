@@ -11,10 +11,10 @@ from unittest.mock import Mock
 
 import pytest
 
-from novadist.data import upload
 from novadist.data.dataset import Dataset
-from novadist.data.prepare import PrepareOptions, prepare
 from novadist.errors import NovadistError
+from novadist.preparation import upload
+from novadist.preparation.prepare import PrepareOptions, prepare
 from novadist.runtime.launch import launch
 from novadist.storage import s3
 from novadist.storage.s3 import S3Path, StoreError

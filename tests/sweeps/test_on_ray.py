@@ -11,8 +11,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from novadist.sweeps.ledger import read_trials
 from novadist.sweeps.trial import run_folder
+from novadist.sweeps.trial_store import read_trials
 from novadist.training.run_folder import read_metrics
 from tests.runtime.runs import steps_done, wait_until
 from tests.sweeps.test_sweep import stamps

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from novadist.cli.main import main
-from novadist.sweeps.ledger import read_trials
 from novadist.sweeps.sweep_results import chart_figures
 from novadist.sweeps.trial import run_folder
+from novadist.sweeps.trial_store import read_trials
 from tests.sweeps.test_study import rows_of as results
 from tests.training.test_honest_scores import ROTATED, divided, oracle_ua, prepared, rows_of
 from tests.training.test_recipes import printed, summary
@@ -30,8 +30,8 @@ def test_a_fallback_is_not_counted_as_the_settings_result(words, small_run, corp
     assert main(["train", *small_run(tmp_path / "alone", *LEARNS, "adapt.keep_better=false", "model.curvature=2")]) == 0
     trained = oracle_ua(tmp_path / "alone", rows_of(corpora, "speech"))
 
-    def worse_after_training(survey):
-        return 0.4 if (survey.inputs.job.folder / "unadapted.safetensors").exists() else 0.6
+    def worse_after_training(evaluator):
+        return 0.4 if (evaluator.inputs.job.folder / "unadapted.safetensors").exists() else 0.6
 
     monkeypatch.setattr("novadist.training.snapshots.label_free_score", worse_after_training)
     assert "Fell back" in printed(capsys, *words("study", "study", "model.curvature=2", "adapt.keep_better=true"))

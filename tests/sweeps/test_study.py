@@ -6,14 +6,13 @@ from sklearn.metrics import balanced_accuracy_score
 
 import novadist
 from novadist.cli.main import main
-from novadist.data.dataset import Dataset
-from novadist.data.noise import NoisyDataset
+from novadist.data.dataset import Dataset, NoisyDataset
 from novadist.errors import NovadistError
 from novadist.sweeps.files import shipped
-from novadist.sweeps.ledger import read_trials
 from novadist.sweeps.study import load_study
 from novadist.sweeps.trial import run_folder
-from novadist.training import loop
+from novadist.sweeps.trial_store import read_trials
+from novadist.training import trainer as loop
 from novadist.training.config import load_config
 
 STUDY = """\

@@ -9,18 +9,18 @@ import pytest
 
 from novadist.cli.main import main
 from novadist.data.cache import FeatureCache
-from novadist.data.prepare import prepare
+from novadist.preparation.prepare import prepare
 from novadist.progress import ignore
 from novadist.runtime.resources import Node, Share
-from novadist.runtime.sweep_halving import Scheduler
-from novadist.runtime.sweep_launch import divide
+from novadist.sweeps.asha import Scheduler
 from novadist.sweeps.dispatch import Dispatcher
 from novadist.sweeps.experiment import Halving
-from novadist.sweeps.ledger import read_trials
+from novadist.sweeps.launch import divide
 from novadist.sweeps.sweep import load_sweep
 from novadist.sweeps.sweep_results import label_check
 from novadist.sweeps.trial import Trial, ranked, run_folder
-from novadist.training import journal
+from novadist.sweeps.trial_store import read_trials
+from novadist.training import checkpoints as journal
 from novadist.training.run_folder import read_metrics
 
 
@@ -76,7 +76,7 @@ def test_a_finished_sweep_is_left_as_it_is_and_another_is_refused(swept, sweep_w
 
 
 def test_an_interrupted_sweep_ends_as_an_unbroken_one_and_repeats_no_step(sweep_words, tmp_path, monkeypatch):
-    steps, record = [], journal.Journal.record
+    steps, record = [], journal.CheckpointManager.record
 
     def counting(self, row, *rest):
         steps.append((str(self.job.folder).split("/")[-4:-1], row["step"]))
@@ -84,7 +84,7 @@ def test_an_interrupted_sweep_ends_as_an_unbroken_one_and_repeats_no_step(sweep_
             signal.raise_signal(signal.SIGTERM)
         record(self, row, *rest)
 
-    monkeypatch.setattr(journal.Journal, "record", counting)
+    monkeypatch.setattr(journal.CheckpointManager, "record", counting)
     assert main(["tune", *sweep_words(tmp_path / "whole", "sweep.search=optuna")]) == 0
     unbroken = len(steps)
     assert main(["tune", *sweep_words(tmp_path / "broken", "sweep.search=optuna")]) == 128 + signal.SIGTERM
@@ -141,7 +141,7 @@ def test_damaged_weights_end_the_sweep_before_any_trial(sweep_words, tiny_encode
 
 def test_parts_of_the_features_are_disjoint_and_come_before_all_trials(sweep_words, tmp_path, monkeypatch):
     from novadist.collectives import Collectives
-    from novadist.sweeps.orders import perform
+    from novadist.sweeps.tasks import perform
 
     words = sweep_words(tmp_path / "sweep", f"data.cache_dir={tmp_path / 'cache'}")
     dispatcher, filled = Dispatcher(load_sweep(words[1], words[2:]), 2, ignore), []

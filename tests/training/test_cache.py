@@ -14,7 +14,7 @@ import torch
 from novadist.collectives import Collectives
 from novadist.data.clips import Clips
 from novadist.progress import ignore
-from novadist.runtime.chatter import notices_to
+from novadist.runtime.logs import notices_to
 from novadist.training import caching
 from novadist.training.inputs import Inputs
 from tests.ranks import on_ranks

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from novadist.encoders.packing import pooled_length
-from novadist.model.head import LEARNING, Given, Head
+from novadist.model.head import LEARNING, Head, ModelInput
 from novadist.model.options import ModelOptions
-from novadist.training.filling import filled, fixed_spans, without_filler
+from novadist.training.engines.cuda_graphs import filled, fixed_spans, without_filler
 from novadist.training.learner import Learner
 from tests.encoders.test_families import load
 
@@ -24,7 +24,7 @@ def small_learner(folder, precision=torch.float32, **options):
 
 def random_batch(lengths):
     clips = len(lengths)
-    return Given(torch.randn(sum(lengths), 12), lengths, torch.arange(clips) % 2, torch.randn(clips, 24))
+    return ModelInput(torch.randn(sum(lengths), 12), lengths, torch.arange(clips) % 2, torch.randn(clips, 24))
 
 
 def loss_of(reading):
@@ -46,7 +46,7 @@ def test_readings_and_gradients_are_those_of_the_plain_batch(tiny_encoder, name,
 
 @given(lengths=st.lists(st.integers(1, 1500), min_size=1, max_size=300))
 def test_the_shape_holds_the_batch_and_little_more(lengths):
-    whole, shape = filled(Given(torch.zeros(sum(lengths), 1), lengths, torch.zeros(len(lengths))))
+    whole, shape = filled(ModelInput(torch.zeros(sum(lengths), 1), lengths, torch.zeros(len(lengths))))
     assert (sum(whole.lengths), len(whole.lengths)) == (len(whole.frames), len(whole.domains)) == shape[:2]
     assert 1 <= min(whole.lengths) <= max(whole.lengths) <= shape.longest
     assert whole.lengths[: len(lengths)] == lengths != whole.lengths

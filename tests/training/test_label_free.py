@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score
 
-from novadist.evaluation.label_free import combined, reverse_validation, steadiness
+from novadist.evaluation.label_free import combined, reverse_validation, split_half_agreement
 
 
 def test_reverse_validation_tells_right_labels_from_confident_wrong_ones():
@@ -20,9 +20,9 @@ def test_reverse_validation_tells_right_labels_from_confident_wrong_ones():
 def test_steadiness_is_cohens_kappa(seed):
     first, other = np.random.default_rng(seed).integers(3, size=(2, 40))
     second = np.where(np.arange(40) % 2, first, other)
-    assert steadiness(first, second, 4) == pytest.approx(cohen_kappa_score(first, second))
+    assert split_half_agreement(first, second, 4) == pytest.approx(cohen_kappa_score(first, second))
 
 
 def test_collapse_and_double_failure_score_nothing():
-    assert steadiness(np.zeros(9, dtype=int), np.zeros(9, dtype=int), 3) == 0
+    assert split_half_agreement(np.zeros(9, dtype=int), np.zeros(9, dtype=int), 3) == 0
     assert combined(-0.3, -0.5) == 0

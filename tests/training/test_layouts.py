@@ -10,12 +10,12 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from novadist.collectives import Collectives
-from novadist.files import read_description
+from novadist.storage.files import read_description
 from novadist.training.config import load_config
+from novadist.training.engines.cuda_graphs import lone_engine
 from novadist.training.job import plan_job
-from novadist.training.loop import train
-from novadist.training.replay import lone_engine
 from novadist.training.run_folder import read_metrics
+from novadist.training.trainer import train
 from tests.ranks import on_ranks
 from tests.runtime.runs import assert_identical
 
@@ -38,7 +38,7 @@ def thrifty(layouts):
 
 
 def zero_engine(job, ranks):
-    from novadist.runtime import zero
+    from novadist.training.engines import zero
 
     # Small models stay whole on every rank unless these are 0, which would hide ZeRO-3's hangs.
     limits = ["param_persistence_threshold", "max_reuse_distance", "max_live_parameters", "prefetch_bucket_size"]

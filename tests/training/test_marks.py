@@ -10,11 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import novadist
-from novadist.data import marks as marks_module
-from novadist.data.contours import Contour, same_sound
-from novadist.data.marks import Marks, _shortest_names
-from novadist.data.noise import NoisyDataset
-from novadist.data.synthetic import EMOTIONS, utterance
+from novadist.data import signatures as marks_module
+from novadist.data.dataset import NoisyDataset
+from novadist.data.signatures import Contour, Signatures, _shortest_names, same_sound
+from novadist.preparation.synthetic import EMOTIONS, utterance
 from tests.training.test_recipes import write_rows
 
 
@@ -35,8 +34,8 @@ def spans(folder, files, *times):
 
 def found(marked, rows, other):
     """The same whether the marks were stored or not."""
-    live = Marks.of(marked, np.asarray(rows))
-    answers = [each.find(other, np.arange(len(other))) for each in (live, Marks.from_arrays(live.arrays()))]
+    live = Signatures.of(marked, np.asarray(rows))
+    answers = [each.find(other, np.arange(len(other))) for each in (live, Signatures.from_arrays(live.arrays()))]
     assert np.array_equal(*answers)
     return answers[0].tolist()
 
@@ -76,7 +75,7 @@ def test_a_sample_of_contours_speaks_for_a_large_set(tmp_path, monkeypatch):
     monkeypatch.setattr(marks_module, "SAMPLED_FRAMES", 1200)
     files, namesakes = record(tmp_path / "a", 0, count=10), record(tmp_path / "b", 1, count=10)
     whole = spans(tmp_path / "whole", files, (0, ""))
-    assert 2 <= Marks.of(whole, np.arange(9)).sampled.sum() <= 4
+    assert 2 <= Signatures.of(whole, np.arange(9)).sampled.sum() <= 4
     assert found(whole, range(9), spans(tmp_path / "cut", files, (0.1, 2), (2, 4))) == [True] * 18 + [False] * 2
     assert not any(found(whole, range(9), spans(tmp_path / "namesakes", namesakes, (0.1, 2), (2, 4))))
 

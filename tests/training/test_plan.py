@@ -2,9 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.data.clips import Clips
-from novadist.data.plan import Stream, deal
-from novadist.data.windows import Windows
+from novadist.data.clips import Clips, Windows
+from novadist.data.sampler import Stream, partition
 from novadist.training.batches import pass_shares
 
 lengths = st.lists(st.integers(1_600, 90_000), min_size=1, max_size=60).map(np.array)
@@ -35,7 +34,7 @@ def test_seed_stream_and_pass_each_change_the_order():
 
 @given(samples=lengths, hands=st.integers(1, 7))
 def test_dealing_gives_each_clip_to_one_rank_and_evens_the_load(samples, hands):
-    shares = deal(samples, hands)
+    shares = partition(samples, hands)
     assert sorted(np.concatenate(shares)) == list(range(len(samples)))
     loads = [samples[share].sum() for share in shares]
     assert max(loads) - min(loads) <= samples.max()

@@ -8,8 +8,8 @@ import pytest
 
 from novadist.adaptation.methods import METHODS
 from novadist.cli.main import main
-from novadist.data.prepare import prepare
-from novadist.data.synthetic import write_corpus
+from novadist.preparation.prepare import prepare
+from novadist.preparation.synthetic import write_corpus
 from novadist.training.config import load_config, recipe_names
 from novadist.training.run_folder import read_metrics
 from tests.training.test_runs import same, weights

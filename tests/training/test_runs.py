@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from sklearn import metrics
 
 from novadist.cli.main import main
-from novadist.data.prepare import PrepareOptions, prepare
+from novadist.preparation.prepare import PrepareOptions, prepare
 from novadist.training.run_folder import read_metrics
 
 

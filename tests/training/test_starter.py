@@ -12,8 +12,8 @@ from torch.testing import assert_close
 import novadist
 from novadist import starter
 from novadist.cli.main import main
-from novadist.data.synthetic import write_corpus
 from novadist.inference.saved import STATISTICS, read_model_description, read_model_weights, read_statistics
+from novadist.preparation.synthetic import write_corpus
 from novadist.starter.build import CLASSES, CORPORA, build
 from novadist.training.config import load_config
 from novadist.training.job import plan_job

@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from novadist.adaptation.method import Method, Seen, Terms
+from novadist.adaptation.method import DomainOutput, Method, Terms
 
 
-class Critic(nn.Module):
+class Discriminator(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1))
@@ -17,9 +17,12 @@ class Critic(nn.Module):
 
 
 class Adaptation(Method):
-    def critic(self) -> nn.Module:
-        return Critic(self.setting.width)
+    def discriminator(self) -> nn.Module:
+        return Discriminator(self.setting.width)
 
-    def forward(self, source: Seen, target: Seen) -> Terms:
-        mistakes = softplus(source.criticism).sum() / source.total + softplus(-target.criticism).sum() / target.total
+    def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
+        mistakes = (
+            softplus(source.discriminator_logits).sum() / source.total
+            + softplus(-target.discriminator_logits).sum() / target.total
+        )
         return Terms({"domain": self.setting.options.domain_weight * mistakes / 2}, {})

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from novadist.adaptation.method import Method, Seen, Terms
+from novadist.adaptation.method import DomainOutput, Method, Terms
 from novadist.adaptation.transport import marginal_error, soft_labels
 
 
@@ -12,7 +12,7 @@ def _squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
 
 
 class Adaptation(Method):
-    def forward(self, source: Seen, target: Seen) -> Terms:
+    def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
         options, ranks = self.setting.options, self.setting.ranks
         (sources, my_sources), (targets, _) = ranks.gather(source.pooled), ranks.gather(target.pooled)
         distance = options.transport_weight * _squared_distances(target.pooled, sources)

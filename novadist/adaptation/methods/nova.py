@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from novadist.adaptation.method import Method, Seen, Setting, Surveyor, Terms
+from novadist.adaptation.method import DomainOutput, Evaluator, Method, Setting, Terms
 from novadist.adaptation.prototypes import Prototypes
 from novadist.adaptation.shares import floored, stated_shares
 from novadist.adaptation.transport import marginal_error, soft_labels
@@ -19,10 +19,10 @@ class Adaptation(Method):
         self.estimates = stated is None
         self.shares = nn.Buffer((setting.source_prior if stated is None else stated).clone())
 
-    def refresh(self, surveyor: Surveyor) -> None:
-        self.prototypes.fit(surveyor.source())
+    def refresh(self, evaluator: Evaluator) -> None:
+        self.prototypes.fit(evaluator.source())
 
-    def forward(self, source: Seen, target: Seen) -> Terms:
+    def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
         options, cost = self.setting.options, self.prototypes(target.pooled)
         labels, everyone, scale = soft_labels(cost, self.shares, options, self.setting.ranks)
         health = {"marginal_error": marginal_error(everyone, self.shares)}

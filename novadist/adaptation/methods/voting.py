@@ -5,12 +5,12 @@ import torch
 from torch import nn
 from torch.nn.functional import one_hot
 
-from novadist.adaptation.method import Evidence, Method, Seen, Setting, Surveyor, Terms
+from novadist.adaptation.label_propagation import GROUP, expected_accuracy, solve, voting_groups
+from novadist.adaptation.method import DomainOutput, Evaluator, Evidence, Method, Setting, Terms
 from novadist.adaptation.mixture import least_clips
 from novadist.adaptation.prototypes import Prototypes
 from novadist.adaptation.shares import stated_shares
 from novadist.adaptation.transport import marginal_error
-from novadist.adaptation.votes import GROUP, expected_accuracy, solve, voting_groups
 
 
 class Adaptation(Method):
@@ -34,27 +34,27 @@ class Adaptation(Method):
     def refreshes_each_epoch(self) -> bool:
         return self.setting.options.transport_weight > 0  # nothing else needs the prototypes
 
-    def begin(self, surveyor: Surveyor) -> None:
+    def begin(self, evaluator: Evaluator) -> None:
         for group in voting_groups(self.setting.target.corpus, self.setting.seed):
             if len(group) >= least_clips(self.setting.has_source):
-                self._label(group, surveyor)
+                self._label(group, evaluator)
             elif not self.setting.has_source:  # nothing else would hold the model where it is
-                self.labels[group] = surveyor.target(group).logits.softmax(1)
+                self.labels[group] = evaluator.target(group).logits.softmax(1)
         given = torch.from_numpy(self.setting.target.given_label).to(self.labels.device).long()
         self.labels[given >= 0] = one_hot(given[given >= 0], self.labels.shape[1]).float()
 
-    def refresh(self, surveyor: Surveyor) -> None:
+    def refresh(self, evaluator: Evaluator) -> None:
         if self.refreshes_each_epoch:
-            self.prototypes.fit(surveyor.source())
+            self.prototypes.fit(evaluator.source())
 
-    def _label(self, group: np.ndarray, surveyor: Surveyor) -> None:
+    def _label(self, group: np.ndarray, evaluator: Evaluator) -> None:
         setting, facts = self.setting, self.setting.target
         labelled = np.flatnonzero((facts.given_label >= 0) & (facts.corpus == facts.corpus[group[0]]))
         numbers = np.concatenate([group, np.setdiff1d(labelled, group)[:GROUP]])
-        seen = surveyor.target(numbers)
+        seen = evaluator.target(numbers)
         features, shares = seen.features.double(), stated_shares(setting.options, setting.classes, setting.source_prior)
         shares = None if shares is None else shares.to(features.device)
-        mixture = surveyor.mixture(int(facts.corpus[group[0]]), features)
+        mixture = evaluator.mixture(int(facts.corpus[group[0]]), features)
         voters, labels = solve(mixture, features, facts.speaker[numbers], facts.always_centre, shares, setting.options)
         if len(labelled):
             if labelled[0] in group:  # once for each corpus
@@ -66,7 +66,7 @@ class Adaptation(Method):
             self.marginal_error.add_(marginal_error(labels, shares) * len(group) / len(self.labels))
         self.labels[group] = labels[: len(group)].float()
 
-    def forward(self, source: Seen, target: Seen) -> Terms:
+    def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
         options, labels = self.setting.options, self.labels[target.numbers]
         losses = {"soft_labels": options.label_weight * -(labels * target.logits.log_softmax(1)).sum() / target.total}
         if options.transport_weight:

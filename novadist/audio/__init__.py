@@ -1,0 +1,1 @@
+"""Files and arrays to mono samples at 16 kHz."""

@@ -1,0 +1,76 @@
+"""Which clips make each step's batch, and which worker takes each. Both are pure functions of seed and step."""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from novadist.data.clips import Clips, Windows
+
+Request = TypeVar("Request")
+Result = TypeVar("Result")
+
+
+def prefetched(
+    read: Callable[[Request], Result], requests: Iterable[Request], ahead: int = 2, threads: int = 1
+) -> Iterator[Result]:
+    """`map(read, requests)`, with up to `ahead` results made early on other threads."""
+    pending: deque[Future[Result]] = deque()
+    reader = ThreadPoolExecutor(threads, thread_name_prefix="novadist-reader")
+    try:
+        for request in requests:
+            pending.append(reader.submit(read, request))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        reader.shutdown(cancel_futures=True)
+
+
+class Stream:
+    """Endless batches from shuffled passes over some clips. `name` keeps the streams of one seed apart.
+
+    Batches are never grouped by length: length goes with emotion, and Sinkhorn assumes a fair draw.
+    """
+
+    def __init__(self, clips: Clips, batch_size: int, windows: Windows, seed: int, name: int) -> None:
+        self.clips, self.windows, self.key = clips, windows, (seed, name)
+        self.batch_size = min(batch_size, len(clips))
+        self.steps_per_pass = -(-len(clips) // batch_size)
+        self._shuffled = (-1, np.zeros(0, dtype=np.int64))
+
+    def batch(self, step: int) -> Clips:
+        if not self.batch_size:
+            return self.clips
+        lap, place = divmod(step, self.steps_per_pass)
+        shuffled = self._shuffled
+        if shuffled[0] != lap:
+            shuffled = self._shuffled = (lap, np.random.default_rng([*self.key, 0, lap]).permutation(len(self.clips)))
+        # A pass's last batch is filled up from its first, so that every batch has one size and no clip twice.
+        chosen = self.clips[shuffled[1].take(place * self.batch_size + np.arange(self.batch_size), mode="wrap")]
+        window = np.random.default_rng([*self.key, 1, step]).integers(self.windows.counts(chosen.samples))
+        return replace(chosen, window=window)
+
+
+def partition(durations: np.ndarray, hands: int) -> list[np.ndarray]:
+    """The positions, in order, that each of `hands` takes, such that all hold about as much audio."""
+    if hands == 1:
+        return [np.arange(len(durations))]
+    loads = [(0, hand) for hand in range(hands)]
+    taker = np.zeros(len(durations), dtype=np.int64)
+    for position in np.argsort(-durations, kind="stable"):
+        load, taker[position] = loads[0]
+        heapq.heapreplace(loads, (load + int(durations[position]), loads[0][1]))
+    return [np.flatnonzero(taker == hand) for hand in range(hands)]
+
+
+def sample(clips: Clips, groups: np.ndarray, most: int, seed: int) -> Clips:
+    """Up to `most` clips of each group, drawn at random and kept in order."""
+    shuffled = np.random.default_rng([seed, 2]).permutation(len(clips))
+    chosen = [shuffled[groups[shuffled] == group][:most] for group in np.unique(groups)]
+    return clips[np.sort(np.concatenate([shuffled[:0], *chosen]))]

@@ -1,0 +1,200 @@
+"""A few bytes for each clip, by which its audio is known again in another dataset, however that was cut.
+
+The same cut has the same checksum. Another cut is found by its file's name and its time in that file. Names alone
+prove nothing, since corpora number their files alike, so the two clips' loudness contours must agree as well.
+Only a sample of a large set has contours. Where those show that the names can be trusted, they are for the rest.
+"""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from novadist.audio.segments import FRAME, SAMPLE_RATE
+from novadist.data.dataset import Dataset, read_clips
+
+# In hundredths of a decibel. Under this, rounding to 16 bits decides the level.
+FLOOR = -8000
+LEAST_FRAMES = 4
+# Two cuts of one sound differ by far less than this share of a usual step from frame to frame, and two sounds by more.
+TOLERANCE = 0.1
+BATCH = 64
+
+
+class Contour(NamedTuple):
+    """The level of each 20 ms frame. Frames are counted from the recording's start, so that all its cuts share them."""
+
+    first: int
+    levels: np.ndarray
+
+
+def _first_samples(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    return np.rint(dataset.column("start")[rows] * SAMPLE_RATE).astype(np.int64)
+
+
+def frame_spans(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each clip's first whole frame, and the one after its last."""
+    start = _first_samples(dataset, rows)
+    return -(-start // FRAME), (start + dataset.column("samples")[rows]) // FRAME
+
+
+def read_contours(dataset: Dataset, rows: np.ndarray) -> Iterator[Contour]:
+    stored = Dataset(dataset.path) if dataset.treatment and len(rows) else dataset  # without added noise
+    clips = (
+        clip for at in range(0, len(rows), BATCH) for clip in read_clips([(stored, r) for r in rows[at : at + BATCH]])
+    )
+    for clip, start, first, end in zip(clips, _first_samples(dataset, rows), *frame_spans(dataset, rows), strict=True):
+        power = clip[first * FRAME - start : end * FRAME - start].reshape(-1, FRAME).var(1)
+        yield Contour(int(first), np.rint(1000 * np.log10(power + 1e-12)).astype(np.int16))
+
+
+def same_sound(one: Contour, other: Contour) -> bool:
+    """Whether they rise and fall together over the frames that they share, at whatever gain."""
+    first = max(one.first, other.first)
+    a, b = (contour.levels[first - contour.first :].astype(np.float32) for contour in (one, other))
+    a, b = a[: len(b)], b[: len(a)]
+    sounding = (a > FLOOR) | (b > FLOOR)
+    if sounding.sum() < LEAST_FRAMES:
+        return False
+    gap = (a - b)[sounding]
+    return bool(np.quantile(abs(gap - np.median(gap)), 0.75) < TOLERANCE * abs(np.diff(a[sounding])).mean())
+
+
+# Four hours get contours, which take 1.4 MB. A short clip counts as three seconds, since each is a read.
+SAMPLED_FRAMES, LEAST_FRAMES_COUNTED = 720_000, 150
+# Neighbouring spans of a recording may share half a second, or half of the shorter one, and still be different clips.
+SHARED_FRAMES = 25
+LEAST_CHECKS, LEAST_AGREEMENT = 3, 0.9
+_EXTENSION = re.compile(r"\.[A-Za-z]\w{1,3}$")
+
+
+def checksum_marks(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Sixty bits of each clip's checksum: few enough to store in a model, and enough never to coincide."""
+    checksums = dataset.index["checksum"].take(rows).to_pylist()
+    return np.array([int(checksum[:15], 16) for checksum in checksums], dtype=np.int64)
+
+
+def _files(dataset: Dataset) -> tuple[list[str], np.ndarray]:
+    """The distinct paths, without extensions, and which of them each row has."""
+    paths = dataset.index["path"]
+    distinct = paths.unique()
+    return [_EXTENSION.sub("", path) for path in distinct.to_pylist()], pc.index_in(paths, distinct).to_numpy()
+
+
+def _tail(path: str, parts: int) -> str:
+    return "/".join(path.rsplit("/", parts)[-parts:])
+
+
+def _shortest_names(paths: list[str]) -> list[str]:
+    """As little of each path's end as tells it from the others, so that a folder above it may move."""
+    names, alike, parts = list(paths), list(range(len(paths))), 0
+    while alike:
+        parts += 1
+        for number in alike:
+            names[number] = _tail(paths[number], parts)
+        counts = Counter(names[number] for number in alike)
+        alike = [number for number in alike if counts[names[number]] > 1 and names[number] != paths[number]]
+    return names
+
+
+def _hashed(names: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names), "<i8")
+
+
+@dataclass(frozen=True)
+class Signatures:
+    """Clips of one dataset. But for `checksum`, each array has an entry for each clip, in order of name and time."""
+
+    checksum: np.ndarray
+    name: np.ndarray
+    first: np.ndarray
+    end: np.ndarray
+    sampled: np.ndarray
+    name_parts: int
+    """The most parts of a path that a name has."""
+    contours: Callable[[np.ndarray], Iterable[Contour]]
+    """Of the sampled clips with these numbers."""
+
+    @staticmethod
+    def of(dataset: Dataset, rows: np.ndarray) -> "Signatures":
+        """No audio is read until a contour is needed."""
+        (paths, file), checksum = _files(dataset), checksum_marks(dataset, rows)
+        names, (first, end) = _shortest_names(paths), frame_spans(dataset, rows)
+        name, drawn, sampled = _hashed(names[n] for n in file[rows]), checksum.argsort(), np.zeros(len(rows), bool)
+        sampled[drawn] = np.maximum(end - first, LEAST_FRAMES_COUNTED)[drawn].cumsum() <= SAMPLED_FRAMES
+        order = np.lexsort((first, name))
+        return Signatures(
+            np.unique(checksum),
+            name[order],
+            first[order].astype(np.int32),
+            end[order].astype(np.int32),
+            sampled[order],
+            max(name.count("/") for name in names) + 1,
+            lambda numbers: read_contours(dataset, rows[order[numbers]]),
+        )
+
+    @staticmethod
+    def of_checksums(checksum: np.ndarray) -> "Signatures":
+        nothing = np.zeros(0, np.int32)
+        return Signatures(checksum, nothing.astype(np.int64), nothing, nothing, nothing.astype(bool), 0, lambda _: ())
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        levels = [contour.levels for contour in self.contours(np.flatnonzero(self.sampled))]
+        found = {key: getattr(self, key) for key in ("checksum", "name", "first", "end", "sampled")}
+        return found | {
+            "name_parts": np.array([self.name_parts]),
+            "levels": np.concatenate([np.zeros(0, np.int16), *levels]),
+        }
+
+    @staticmethod
+    def from_arrays(arrays: dict[str, np.ndarray]) -> "Signatures":
+        first, end, sampled, levels = (arrays[key] for key in ("first", "end", "sampled", "levels"))
+        edges = np.concatenate([[0], ((end - first) * sampled).cumsum()])
+
+        def contours(numbers: np.ndarray) -> Iterator[Contour]:
+            return (Contour(int(first[n]), levels[edges[n] : edges[n + 1]]) for n in numbers)
+
+        return Signatures(
+            arrays["checksum"], arrays["name"], first, end, sampled, int(arrays["name_parts"][0]), contours
+        )
+
+    def _candidates(self, dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of a place in `rows` and a marked clip that have the same name and overlap in time."""
+        (paths, file), (first, end) = _files(dataset), frame_spans(dataset, rows)
+        names, rank = np.unique(self.name, return_inverse=True)
+        # All files on one axis, far apart, so that two searches find the few marks near a clip.
+        axis, longest, pairs = (rank.astype(np.int64) << 32) + self.first, (self.end - self.first).max(), []
+        for parts in range(1, self.name_parts + 1):
+            name = _hashed(_tail(paths[n], parts) for n in file[rows])
+            named = np.flatnonzero(np.isin(name, names))
+            origin = np.searchsorted(names, name[named]) << 32
+            low, high = np.searchsorted(axis, [origin + first[named] - longest, origin + end[named]])
+            counts = high - low
+            pairs.append([named.repeat(counts), (high - counts.cumsum()).repeat(counts) + np.arange(counts.sum())])
+        place, mark = np.concatenate(pairs, axis=1)
+        shared = np.minimum(end[place], self.end[mark]) - np.maximum(first[place], self.first[mark])
+        shorter = np.minimum((end - first)[place], (self.end - self.first)[mark])
+        overlap = shared > np.minimum(SHARED_FRAMES, shorter / 2)
+        return place[overlap], mark[overlap]
+
+    def find(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+        """For each of `rows`, whether it holds audio of a marked clip."""
+        found = np.isin(checksum_marks(dataset, rows), self.checksum)
+        if found.all() or not len(self.name):
+            return found
+        rest = np.flatnonzero(~found)
+        place, mark = self._candidates(dataset, rows[rest])
+        place, sampled = rest[place], self.sampled[mark]
+        places, marks = np.unique(place[sampled]), np.unique(mark[sampled])
+        theirs = dict(zip(places, read_contours(dataset, rows[places]), strict=True))
+        ours = dict(zip(marks, self.contours(marks), strict=True))
+        same = np.array([same_sound(ours[m], theirs[p]) for p, m in zip(place[sampled], mark[sampled], strict=True)])
+        found[place[sampled][same.astype(bool)]] = True
+        if len(same) >= LEAST_CHECKS and same.mean() >= LEAST_AGREEMENT:
+            found[place[~sampled]] = True
+        return found

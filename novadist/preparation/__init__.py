@@ -1,0 +1,1 @@
+"""From a user's audio and labels to a dataset."""

@@ -1,0 +1,200 @@
+"""From a source of audio to a dataset."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+from pydantic import Field
+from tqdm import tqdm
+
+from novadist.audio.segments import SAMPLE_RATE, SEGMENT_SECONDS
+from novadist.cores import usable_cores
+from novadist.data.dataset import VERSION, Dataset
+from novadist.data.index import SCHEMA, fingerprint, write_index
+from novadist.errors import NovadistError
+from novadist.options import Options
+from novadist.preparation.conversion import Task, plan_tasks, read_receipt, running
+from novadist.preparation.own_split import keep_own_split
+from novadist.preparation.selection import select
+from novadist.preparation.sources.records import Record
+from novadist.preparation.sources.source import list_source
+from novadist.preparation.splits import choose_heldout
+from novadist.preparation.upload import staged_for
+from novadist.preparation.workspace import check_free, publish_shards, workspace
+from novadist.storage.files import atomic, write_description
+from novadist.storage.paths import AnyPath, as_path
+from novadist.storage.s3 import S3Path
+from novadist.text import counted, tally, write_csv
+
+SKIPPED_FILE = "skipped.csv"
+HELDOUT_SHARE = 0.2
+
+
+class PrepareOptions(Options):
+    corpus: str | None = None
+    """How to read a folder: a corpus's name, `folders` or `unlabelled`. By default its files decide."""
+    part: str | None = None
+    """The part of a corpus that has several, or `all`."""
+    classes: tuple[str, ...] | Literal["all"] | None = None
+    """By default the paper's five for a known corpus or for data that has all five, and otherwise all."""
+    map: dict[str, str] = Field(default_factory=dict)
+    """New labels for old ones."""
+    heldout: float | None = Field(default=None, ge=0, lt=1)
+    """The share of clips to hold out, as whole speakers. By default the source's own division, or else a fifth."""
+    seed: int = 0
+    """Decides who is held out."""
+    segment_seconds: float = Field(default=SEGMENT_SECONDS, ge=1, le=600)
+    """Longer recordings are cut at pauses into clips no longer than this."""
+    max_skipped: float | None = Field(default=None, ge=0, le=1)
+    """The share of recordings that may be unusable. By default a tenth, or in a small set ten but at most half."""
+    workers: int | None = Field(default=None, ge=1, le=1024)
+    """Processes that decode. By default one for each core, up to 16."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    dataset: Dataset
+    skipped: Counter[str]
+    """Recordings that could not be used, by reason."""
+    left_out: Counter[str]
+    """Recordings outside the dataset's classes, by label."""
+    notes: list[str]
+    """All that the user should be told about how the source was read."""
+
+
+def prepare(src: Path, out: AnyPath, options: PrepareOptions = PrepareOptions()) -> Summary:  # noqa: B008 (frozen)
+    """Write the dataset `out`, or finish it if an earlier call was interrupted."""
+    src, out = Path(src), as_path(out)
+    if isinstance(out, S3Path):
+        return _prepare_and_upload(src, out, options)
+    check_free(out)
+    listing = list_source(src, options.corpus, options.part)
+    records, asked, left_out, label_notes = select(listing, options.classes, options.map)
+    listing.records.clear()  # a million of them take much memory
+    notes = listing.notes + listing.warnings + label_notes + keep_own_split(records, draw=options.heldout is not None)
+    skipped = _known_problems(records)
+    tasks = plan_tasks({n: record for n, record in records.items() if n not in skipped}, options.segment_seconds)
+
+    with workspace(out) as work:
+        if len(skipped) <= _allowed_skips(len(records), options):  # otherwise fail now, not after hours
+            notes += _convert(tasks, work, options.workers)
+            index, files, shards = _collect(tasks, work, records, skipped)
+        reasons = _report_skipped(out, records, skipped, options)
+        own_split = not index["split"].null_count
+        index = index if own_split else _with_splits(index, files, options)
+        classes = asked or sorted(index["label"].drop_null().unique().to_pylist())
+
+        publish_shards(work, {shard["name"] for shard in shards})
+        write_index(out, index)
+        description = {
+            "corpus": listing.kind,
+            "clips": len(index),
+            "classes": classes,
+            "own_split": own_split,
+            "sample_rate": SAMPLE_RATE,
+            "fingerprint": fingerprint(index["checksum"].to_pylist()),
+            "options": options.model_dump(exclude={"workers", "max_skipped"}),
+            "left_out": dict(sorted(left_out.items())),
+            "skipped": len(skipped),
+            "shards": shards,
+        }
+        # A reader of version 1 would train on the source's own test clips where a class is wholly held out.
+        write_description(out, "dataset", VERSION if own_split else 1, description)
+
+    if skipped:
+        notes.append(f"Skipped {counted(len(skipped), 'recording')}: {tally(reasons)}. See {out / SKIPPED_FILE}.")
+    if len(index) > (used := len(records) - len(skipped)):
+        cut = f"Recordings over {options.segment_seconds:g} s were cut at pauses"
+        notes.append(f"{cut}: {counted(used, 'recording')} gave {len(index):,} clips.")
+    return Summary(Dataset(out), reasons, left_out, notes)
+
+
+def _prepare_and_upload(src: Path, out: S3Path, options: PrepareOptions) -> Summary:
+    with staged_for(out, f"{src.resolve()} {options.model_dump_json(exclude={'workers', 'max_skipped'})}") as staged:
+        if (staged / "dataset.json").exists():
+            made = Summary(Dataset(staged), Counter(), Counter(), ["Uploaded what an earlier attempt had prepared."])
+        else:
+            made = prepare(src, staged, options)
+    notes = [note.replace(str(staged), str(out)) for note in made.notes]
+    return Summary(Dataset(out), made.skipped, made.left_out, notes)
+
+
+def _known_problems(records: dict[int, Record]) -> dict[int, str]:
+    """Why records must be skipped, as far as that shows without decoding."""
+    missing = {file for file in {record.file for record in records.values()} if not os.path.exists(file)}  # noqa: PTH110
+    return {
+        number: record.problem or "file not found"
+        for number, record in records.items()
+        if record.problem or record.file in missing
+    }
+
+
+def _convert(tasks: list[Task], work: Path, workers: int | None) -> list[str]:
+    """Do the tasks that no earlier attempt did. Returns a note if there was such an attempt."""
+    todo = [task for task in tasks if read_receipt(task, work) is None]
+    total = sum(len(task.records) for task in tasks)
+    done = total - sum(len(task.records) for task in todo)
+    with (
+        running(todo, work, workers or min(usable_cores(), 16)) as finished,
+        tqdm(desc="Preparing", total=total, initial=done, unit=" files", leave=False, disable=None) as bar,
+    ):
+        for count in finished:
+            bar.update(count)
+    return [f"Continued an earlier attempt, which had done {counted(done, 'recording')}."] if done else []
+
+
+def _collect(
+    tasks: list[Task], work: Path, records: dict[int, Record], skipped: dict[int, str]
+) -> tuple[pa.Table, list[str], list[dict[str, Any]]]:
+    """From the receipts: the index before any draw, each clip's recording, and the shards. Adds to `skipped`."""
+    tables, recordings, shards, here = [SCHEMA.empty_table()], [], [], Path.cwd()
+    for task in tasks:
+        receipt = read_receipt(task, work)
+        if receipt is None:
+            raise NovadistError(f"{work / task.shard} was removed or changed. Run the command again.")
+        skipped.update(receipt["skipped"])
+        if clips := receipt["clips"]:
+            tables.append(pa.Table.from_pylist(clips, SCHEMA))
+            sources = (records[clip["record"]] for clip in clips)
+            recordings += [
+                record.path if record.extract else os.path.normpath(here / record.file) for record in sources
+            ]
+            shards.append({"name": task.shard, "clips": len(clips), "bytes": receipt["bytes"]})
+    return pa.concat_tables(tables), recordings, shards
+
+
+def _with_splits(index: pa.Table, recordings: list[str], options: PrepareOptions) -> pa.Table:
+    speakers, checksums = index["speaker"].to_pylist(), index["checksum"].to_pylist()
+    share = HELDOUT_SHARE if options.heldout is None else options.heldout
+    heldout = choose_heldout(speakers, recordings, checksums, share, options.seed)
+    splits = pa.array(["heldout" if held else "train" for held in heldout])
+    return index.set_column(SCHEMA.get_field_index("split"), "split", splits)
+
+
+def _allowed_skips(records: int, options: PrepareOptions) -> float:
+    if options.max_skipped is None:
+        return max(records / 10, min(10, records / 2))
+    return min(options.max_skipped * records, records - 1)
+
+
+def _report_skipped(
+    out: Path, records: dict[int, Record], skipped: dict[int, str], options: PrepareOptions
+) -> Counter[str]:
+    """Write skipped.csv, and count the reasons. Fails if they are too many."""
+    rows = [(records[n].path, records[n].start or None, records[n].end, skipped[n]) for n in sorted(skipped)]
+    # With a byte-order mark, or Excel garbles names in other scripts.
+    with atomic(out / SKIPPED_FILE) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
+        write_csv(file, ("path", "start", "end", "reason"), rows)
+    reasons = Counter(reason.partition(" (")[0] for reason in skipped.values())
+    if len(skipped) > _allowed_skips(len(records), options):
+        first = min(skipped)
+        advice = "Mend them and run the command again"
+        advice += "." if len(skipped) == len(records) else ", or add --max-skipped 1 to go on without them."
+        raise NovadistError(
+            f"{len(skipped):,} of {counted(len(records), 'recording')} cannot be used: {tally(reasons)}. The first is "
+            f"{records[first].file or records[first].path!r}, and {out / SKIPPED_FILE} lists them all. {advice}"
+        )
+    return reasons

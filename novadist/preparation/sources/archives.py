@@ -1,0 +1,111 @@
+"""Sources that hold their audio inside: WebDataset shards and Parquet files. Nothing in them is run or unpickled."""
+
+import itertools
+import json
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from novadist.errors import NovadistError
+from novadist.preparation.sources.files import is_audio
+from novadist.preparation.sources.manifest import COLUMNS, RowReader, read_manifest
+from novadist.preparation.sources.records import Listing, Record, check_count
+from novadist.preparation.sources.tables import Row, make_row
+
+MAX_FIELD_BYTES, MAX_MEMBER_BYTES = 2**20, 2**30
+FIELDS = ("label", "speaker", "language", "channel", "split")
+FIELD_SUFFIXES = {name for column in FIELDS for name in (column, *COLUMNS[column])}
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """Where in a tar file one recording lies."""
+
+    offset: int
+    size: int
+
+    def __call__(self, file: str) -> bytes:
+        if self.size > MAX_MEMBER_BYTES:
+            raise NovadistError(f"too large (the limit inside a shard is {MAX_MEMBER_BYTES // 2**30} GiB)")
+        with Path(file).open("rb") as tar:
+            tar.seek(self.offset)
+            return tar.read(self.size)
+
+
+class Entry(NamedTuple):
+    name: str
+    offset: int
+    size: int
+
+
+def read_parquet(file: Path, name: str) -> Listing:
+    """`name` is how the user knows the file."""
+    # Imported here so that other sources do not wait for pyarrow.
+    from novadist.preparation.sources.parquet import Cell, audio_column, parquet_rows
+
+    column = audio_column(file)
+    rows = (make_row(cells, place, COLUMNS) for place, cells in parquet_rows(file, COLUMNS))
+    if column is None:
+        if not any(row.get("path") for row in rows):
+            raise NovadistError(f"{file} has neither a column of paths nor one of encoded audio files.")
+        return read_manifest(file)
+    reader, on_disk = RowReader("parquet"), str(file)
+    for number, row in enumerate(rows):
+        path = f"{name}/{number}/{row.get('path', '')}".rstrip("/")
+        reader.add(Record(path, on_disk, extract=Cell(column, number)), row)
+    return reader.listing()
+
+
+def read_shard(file: Path, name: str) -> Listing:
+    """A sample's fields come from KEY.json, and from text members such as KEY.cls and KEY.speaker."""
+    reader, samples = RowReader("webdataset"), dict[str, list[Entry]]()
+    try:
+        with tarfile.open(file, "r:", encoding="utf-8", errors="backslashreplace") as tar, file.open("rb") as raw:
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
+                if member.isfile() and not Path(member.name).name.startswith("."):
+                    entry = Entry(member.name, member.offset_data, member.size)
+                    samples.setdefault(_sample_key(member.name), []).append(entry)
+                    check_count(len(samples), file)
+            # tarfile takes a cut between two members, or a damaged header, for the end.
+            raw.seek(tar.offset)
+            if raw.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("it is cut short or damaged")
+            for key in list(samples):
+                _read_sample(raw, samples.pop(key), file, name, reader)
+    except tarfile.TarError as error:
+        advice = "Unpack it, or copy it again: shards must be whole, uncompressed tar files."
+        raise NovadistError(f"{file} cannot be read as a shard ({error}). {advice}") from error
+    listing = reader.listing()
+    listing.notes.clear()  # samples carry many fields, and nobody typed them
+    return listing
+
+
+def _sample_key(name: str) -> str:
+    """WebDataset's key ends at the first dot. Numbers after a dot stay in ours, or `a.1` and `a.2` would merge."""
+    folder, _, base = name.rpartition("/")
+    first, *rest = base.split(".")
+    middle = list(itertools.dropwhile(lambda part: part.lower() in {"audio", "meta", *FIELD_SUFFIXES}, rest[-2::-1]))
+    return "/".join([folder, first, *middle])
+
+
+def _read_sample(raw: IO[bytes], members: list[Entry], file: Path, name: str, reader: RowReader) -> None:
+    cells: dict[str, Any] = {}
+    problem = None
+    for member in members:
+        field = member.name.lower().removesuffix(".txt").rpartition(".")[2]
+        if field == "json" or field in FIELD_SUFFIXES:
+            raw.seek(member.offset)
+            try:
+                text = raw.read(min(member.size, MAX_FIELD_BYTES)).decode("utf-8-sig")
+                cells.update(json.loads(text).items() if field == "json" else {field: text})
+            except (ValueError, AttributeError, RecursionError):
+                problem = f"its fields cannot be read ({member.name})"
+    row = make_row(cells, f"{name}/{members[0].name}", COLUMNS)
+    sounds = [member for member in members if is_audio(Path(member.name))]
+    if not sounds:
+        reader.add(Record(row.place, str(file), problem="the sample has no audio file"), Row({}, row.place))
+    for member in sounds:
+        extract = Member(member.offset, member.size)
+        reader.add(Record(f"{name}/{member.name}", str(file), extract=extract, problem=problem), row)

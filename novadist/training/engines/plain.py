@@ -1,0 +1,71 @@
+"""What turns losses into new weights. This one is plain PyTorch; the runtime has DeepSpeed's."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from novadist.model.head import ModelInput, ModelOutput
+from novadist.training.learner import Learner, make_optimiser
+from novadist.training.options import TrainOptions
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class Engine:
+    """Every rank must make the same calls, in the same order."""
+
+    def __init__(self, learner: Learner, options: TrainOptions) -> None:
+        self.learner, self.options = learner.train(), options
+        self.parameters = list(learner.parameters())
+        self.optimiser = make_optimiser(learner, options)
+        self._start()
+
+    def _start(self) -> None:
+        self._start_moments(self.parameters)
+
+    def forward(self, given: ModelInput) -> ModelOutput:
+        return self.learner(*given.arguments())
+
+    def backward(self, loss: Tensor, last: bool = True) -> None:
+        """`loss` is a share: gradients are summed over the ranks and over a step's pieces, up to the `last`."""
+        loss.backward()
+
+    def step(self, rate_share: float) -> float:
+        """Update the weights, and return the gradient's norm before clipping."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak"] * rate_share
+        return self._update()
+
+    def _update(self) -> float:
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.options.clip_norm, foreach=True)
+        self.optimiser.step()
+        self._clear_gradients()
+        return float(norm)
+
+    def _clear_gradients(self) -> None:
+        self.optimiser.zero_grad()
+
+    def whole(self, parameter: nn.Parameter, moment: str | None = None) -> Tensor:
+        """A parameter's values, or one of AdamW's moments for it, wherever their parts are."""
+        return (parameter if moment is None else self.optimiser.state[parameter][moment]).detach()
+
+    def state(self, moment: str | None = None) -> Iterator[tuple[str, Tensor]]:
+        """The learner's state dict, or one of the moments, a tensor at a time to spare memory."""
+        for name, parameter in self.learner.named_parameters():
+            yield name, self.whole(parameter, moment)
+        if moment is None:
+            yield from self.learner.named_buffers()
+
+    def _start_moments(self, optimised: Iterable[Tensor]) -> None:
+        """Make AdamW's state now and not in the first step, so that a checkpoint can fill it."""
+        for parameter in optimised:
+            count = torch.zeros((), device=parameter.device)
+            self.optimiser.state[parameter] = {"step": count} | {key: torch.zeros_like(parameter) for key in MOMENTS}
+
+    def set_steps(self, steps: int) -> None:
+        for state in self.optimiser.state.values():
+            state["step"].fill_(steps)
+
+    def set_moment(self, parameter: nn.Parameter, moment: str, value: Tensor) -> None:
+        self.optimiser.state[parameter][moment].copy_(value)

@@ -11,12 +11,13 @@ import pyarrow as pa
 from novadist.data.index import read_index
 from novadist.data.shards import check_shard, read_clip
 from novadist.errors import NovadistError
-from novadist.preparation.workspace import SHARDS, UNFINISHED
 from novadist.storage.files import read_description
 from novadist.storage.paths import AnyPath, absolute, as_path, file_sizes
 from novadist.storage.s3 import S3Path
 
 VERSION = 2
+SHARDS = "shards"
+UNFINISHED = ".unfinished"
 REQUESTS_AT_ONCE = 16
 
 

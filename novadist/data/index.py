@@ -1,7 +1,9 @@
 """index.parquet: one row for each clip of a dataset."""
 
 import hashlib
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections.abc import Iterable, Set
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,7 +11,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from novadist.errors import NovadistError
-from novadist.preparation.sources.speakers import no_speaker
 from novadist.storage.files import atomic
 from novadist.storage.paths import AnyPath, on_disk
 
@@ -32,6 +33,18 @@ SCHEMA = pa.schema(
         ("channel", pa.int64()),
     ]
 )
+
+# What R, pandas, databases, spreadsheets and people write in an empty cell.
+EMPTY_CELLS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "-", "–", "—"})
+NO_LABEL = EMPTY_CELLS | {"?", "unlabelled", "unlabeled"}
+# Other ways to say "not known". As labels, some of them may be classes.
+UNKNOWN = frozenset(
+    {"none", "nil", "unknown", "unk", "<unk>", "undefined", "unspecified", "missing", "not known", "not available"}
+    | {"n.a", "--", "---", "??", "???", "(null)", "(blank)", "<null>"}
+)
+NOBODY = frozenset({"-1", "unknown speaker", "unknown_speaker", "speaker_unknown", "unidentified", "anonymous"})
+# Initials, and given names.
+_NAME_PATTERNS = (r"[A-Z]{2,3}", r"[a-z]{2}", r"[A-Z]\.[A-Z]\.?", r"[A-Z][a-z]+")
 
 
 def fingerprint(checksums: Iterable[str]) -> str:
@@ -68,3 +81,27 @@ def _without_placeholders(index: pa.Table) -> pa.Table:
         return index
     known = pc.if_else(pc.is_in(speakers, pa.array(sorted(nobody))), None, speakers)
     return index.set_column(index.column_names.index("speaker"), "speaker", known)
+
+
+def plain_keyword(text: str) -> str:
+    """Without the differences of case, width, spacing and a final full stop that typing leaves."""
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split()).rstrip(". ")
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether a cell only says that its value is not known."""
+    word = plain_keyword(text)
+    return word in NO_LABEL or word in UNKNOWN
+
+
+def no_speaker(names: Set[str]) -> set[str]:
+    """Those of a source's speakers that mean "not known". `NA` among initials is a person, and `Nan` among names."""
+    unknown = {name for name in names if is_placeholder(name) or plain_keyword(name) in NOBODY}
+    people = names - unknown
+    return {name for name in unknown if not _looks_like(name, people)}
+
+
+def _looks_like(name: str, people: Set[str]) -> bool:
+    if not people or name.lower().replace(".", "") not in ("na", "nan", "nil"):
+        return False
+    return any(all(re.fullmatch(pattern, each) for each in (name, *people)) for pattern in _NAME_PATTERNS)

@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from novadist.audio.segments import read_segments
+from novadist.data.dataset import SHARDS
 from novadist.data.shards import ShardWriter, checksum, encode_wav, write_shard
 from novadist.errors import NovadistError
 from novadist.preparation.sources.records import Record
-from novadist.preparation.workspace import SHARDS
 from novadist.storage.files import atomic
 
 # Small sets get about this many shards, so that all cores finish together. The layout never depends on the cores.

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from novadist.data.dataset import SHARDS, UNFINISHED
 from novadist.errors import NovadistError
-from novadist.preparation.workspace import SHARDS, UNFINISHED, check_free
+from novadist.preparation.workspace import check_free
 from novadist.storage.disk_errors import DiskError, explaining_disk_errors
 from novadist.storage.lock import held
 from novadist.storage.paths import remove

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from novadist.data.dataset import SHARDS, UNFINISHED
 from novadist.errors import NovadistError
 from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.files import remove_drafts
 from novadist.storage.paths import AnyPath, remove
-
-UNFINISHED = ".unfinished"
-SHARDS = "shards"
 
 
 def check_free(out: AnyPath) -> None:

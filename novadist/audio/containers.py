@@ -34,7 +34,7 @@ def open_container(file: IO[bytes], path: Path | None) -> Any:
     for options in OPTIONS, OPTIONS | LONG_SEARCH:
         file.seek(0)
         try:
-            container = av.open(source, "r", container_options=options, metadata_errors="ignore")
+            container = av.open(source, "r", container_options=options)
         except (av.FFmpegError, OSError) as error:
             raise AudioError("not audio in a known format, or cut short") from error
         if container.streams.audio:

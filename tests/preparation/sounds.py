@@ -40,7 +40,7 @@ def ffmpeg_encoded(samples, rate, format, codec, **options):
         layout = "mono" if samples.ndim == 1 else "stereo"
         stream = container.add_stream(codec, rate=rate, layout=layout)
         if codec == "libmp3lame":  # a variable bit rate, from which the length cannot be worked out
-            stream.codec_context.qscale, stream.bit_rate = True, 0
+            stream.codec_context.qscale, stream.codec_context.bit_rate = True, 0
         frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), format="flt", layout=layout)
         frame.rate, frame.pts = rate, 0
         container.mux(stream.encode(frame))

@@ -222,6 +222,12 @@ def test_a_track_that_appears_midway_is_no_error():
     assert heard(content) == pytest.approx([1, 10, 11], abs=0.1)
 
 
+def test_a_tag_that_is_not_utf_8_is_no_error():
+    content = media("mp4", beeps([1], 2)).replace(b"Lavf", b"L\xe4\xff\xfe")
+    assert not av.open(io.BytesIO(content)).metadata["encoder"].isascii()
+    assert heard(content) == pytest.approx([1, 2], abs=0.1)
+
+
 def test_one_channel_is_read_alone():
     call = encoded(np.stack([voice(1), voice(2)], axis=1))
     for channel in 0, 1:

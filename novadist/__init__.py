@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 
 class _Package(ModuleType):
     def __setattr__(self, name: str, value: object) -> None:
-        """Importing `novadist.train`, which is there for `python -m`, would put it in the place of the function."""
+        """Importing `novadist.train`, which is there for `python -m`, would replace the function of that name."""
         if not (name in __all__ and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from novadist.errors import NovadistError
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def _tell(notes: Iterable[str]) -> None:
+def _print_notes(notes: Iterable[str]) -> None:
     from novadist.runtime.logs import say
 
     for note in notes:
@@ -25,18 +26,16 @@ def _tell(notes: Iterable[str]) -> None:
 @explaining_disk_errors()
 def prepare(src: PathLike, out: PathLike, **options: Any) -> "Dataset":
     """Make the dataset `out` from a folder or manifest. `options` are those of `novadist prepare`, with `_` for `-`."""
-    from pathlib import Path
-
-    from novadist.preparation import prepare as preparing
+    from novadist.preparation import prepare as preparation
     from novadist.storage.paths import as_path
     from novadist.training.config import checked
 
-    summary = preparing.prepare(Path(src), as_path(out), checked(preparing.PrepareOptions, options))
-    _tell(summary.notes)
+    summary = preparation.prepare(Path(src), as_path(out), checked(preparation.PrepareOptions, options))
+    _print_notes(summary.notes)
     return summary.dataset
 
 
-def _locations(datasets: Any) -> list[str]:
+def _dataset_paths(datasets: Any) -> list[str]:
     from novadist.data.dataset import Dataset
 
     listed = [] if datasets is None else datasets if isinstance(datasets, list | tuple) else [datasets]
@@ -51,18 +50,19 @@ def train(
     With `source` None, the starter model is adapted.
 
     `settings` are the command line's keys, such as {"train.epochs": 5}. One worker runs in this process,
-    and more of them under Ray, unless the config or the settings name a `cluster.launcher`.
+    and more of them under Ray, unless the config or the settings set `cluster.launcher`.
     """
     from novadist.runtime.launch import check, launch
     from novadist.training.config import load_config
     from novadist.training.scored_sets import score_notes
 
-    places = {"data.source": _locations(source), "data.target": _locations(target), "run.dir": str(run_dir)}
-    chosen = load_config(str(config), values=places | dict(settings or {}))
-    if chosen.cluster.workers == 1 and not chosen.cluster.address and "launcher" not in chosen.cluster.model_fields_set:
-        chosen = chosen.changed({"cluster.launcher": "inprocess"})
-    job = check(chosen)
-    _tell(score_notes(job))
+    paths = {"data.source": _dataset_paths(source), "data.target": _dataset_paths(target), "run.dir": str(run_dir)}
+    run_config = load_config(str(config), values=paths | dict(settings or {}))
+    cluster = run_config.cluster
+    if cluster.workers == 1 and not cluster.address and "launcher" not in cluster.model_fields_set:
+        run_config = run_config.changed({"cluster.launcher": "inprocess"})
+    job = check(run_config)
+    _print_notes(score_notes(job))
     launch(job)
     return Model(str(job.folder / "model"))
 
@@ -72,14 +72,17 @@ def load(model: PathLike, device: str | None = None) -> "Model":
     return Model(model, device)
 
 
-def _succeeded(results: Iterable["Prediction | Failure"]) -> Iterator["Prediction"]:
+def _collect(results: Iterable["Prediction | Failure"]) -> list["Prediction"]:
+    """The first failure is raised."""
     from novadist.inference.prediction import Failure
     from novadist.text import printable
 
+    predictions = []
     for result in results:
         if isinstance(result, Failure):
             raise NovadistError(printable(f"{result.path}: {result.reason}"))
-        yield result
+        predictions.append(result)
+    return predictions
 
 
 class Model:
@@ -101,21 +104,20 @@ class Model:
     @explaining_disk_errors()
     def predict(self, audio: Any, rate: int | None = None, like: str | None = None) -> list["Prediction"]:
         """One prediction for each recording. Arrays need their sample `rate`, unless they carry it."""
+        from novadist.inference.inputs import recordings_of
         from novadist.inference.prediction import predict
-        from novadist.inference.recordings import recordings_of
 
-        return list(_succeeded(predict(self._recogniser, recordings_of(audio, rate), self._recogniser.domain(like))))
+        return _collect(predict(self._recogniser, recordings_of(audio, rate), self._recogniser.domain(like)))
 
     @explaining_disk_errors()
     def timeline(
         self, audio: Any, rate: int | None = None, like: str | None = None, window: float | None = None
     ) -> list["Prediction"]:
         """A prediction for each window of up to `window` seconds, and for each silence."""
-        from novadist.inference.recordings import recordings_of
+        from novadist.inference.inputs import recordings_of
         from novadist.inference.timeline import timeline
 
-        domain = self._recogniser.domain(like)
-        return list(_succeeded(timeline(self._recogniser, recordings_of(audio, rate), domain, window)))
+        return _collect(timeline(self._recogniser, recordings_of(audio, rate), self._recogniser.domain(like), window))
 
     @explaining_disk_errors()
     def evaluate(self, dataset: Any, split: str = "all") -> dict[str, Any]:

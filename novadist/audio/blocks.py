@@ -1,4 +1,4 @@
-"""What every decoder gives, and the limits on what it takes."""
+"""What both decoders share: blocks of samples, the limits on their input, and their errors."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from novadist.errors import NovadistError
 
 SAMPLE_RATE = 16_000
-"""The rate that models hear."""
+"""The rate of every model's input."""
 MAX_BYTES = 16 * 2**30
 MAX_SECONDS = 12 * 3600
 MAX_CHANNELS = 64
@@ -18,14 +18,18 @@ class AudioError(NovadistError):
     """Audio that cannot be used. The message is the reason, without the path; any figures follow in brackets."""
 
 
+class UnknownFormat(AudioError):
+    """No decoder recognises the file."""
+
+
 class Block(NamedTuple):
     samples: np.ndarray
     """(frames, channels), float32"""
     rate: int
 
 
-def block_frames(rate: int, channels: int) -> int:
-    """The length of a block. It is the same for every decoder, so that the container does not change the result."""
+def block_length(rate: int, channels: int) -> int:
+    """In frames. It is the same for both decoders, so that the container does not change the result."""
     if not MIN_RATE <= rate <= MAX_RATE:
         raise AudioError(f"sample rate out of range ({rate:,} Hz; the limits are {MIN_RATE:,} and {MAX_RATE:,})")
     if not 1 <= channels <= MAX_CHANNELS:
@@ -34,7 +38,7 @@ def block_frames(rate: int, channels: int) -> int:
 
 
 def as_float(samples: np.ndarray) -> np.ndarray:
-    """Contiguous float32 samples. Integers are taken for PCM, and scaled to lie between -1 and 1."""
+    """Contiguous float32 samples. Integers are PCM, and are scaled to lie between -1 and 1."""
     if samples.dtype.kind != "f":
         samples = samples / 2.0 ** (8 * samples.itemsize - 1) - (samples.dtype.kind == "u")
     return np.ascontiguousarray(samples, np.float32)
@@ -45,7 +49,7 @@ def check_duration(seconds: float) -> None:
         raise AudioError(f"too long (the limit is {MAX_SECONDS // 3600} hours)")
 
 
-def truncated(found: float, promised: float) -> AudioError:
+def truncated(found: float, declared: float) -> AudioError:
     if not found:
         return AudioError("a header with no audio")
-    return AudioError(f"truncated (holds {int(100 * found / promised)}% of what its header promises)")
+    return AudioError(f"truncated (holds {int(100 * found / declared)}% of what its header promises)")

@@ -1,4 +1,4 @@
-"""Decoding with FFmpeg, through PyAV: videos, streams, and whatever libsndfile does not read rightly."""
+"""Decoding with FFmpeg, through PyAV: videos, streams, and whatever libsndfile does not read correctly."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -9,137 +9,164 @@ from typing import IO, Any
 import av
 import numpy as np
 
-from novadist.audio.blocks import Block, as_float, block_frames, check_duration, truncated
-from novadist.audio.clock import TOLERANCE, Clock, placed
-from novadist.audio.containers import damaged, format_name, open_container
-from novadist.audio.scan import scan
+from novadist.audio.blocks import SAMPLE_RATE, Block, as_float, block_length, check_duration, truncated
+from novadist.audio.demuxing import CONCATENABLE, JITTER_SECONDS, TIMESTAMPED, Demuxer, open_demuxer, probe
 
-# Sound files in these hold a few packets that do not decode: tags between frames, or a capture's first, partial one.
-LOOSELY_PACKED = {"mp3", "mpeg", "mpegts", "flv", "live_flv", "avi"}
-# Decoding starts this many seconds early, because a frame depends on those before it.
-PRE_ROLL = 1.0
-# Sound and picture never end quite together. A longer rest of the picture is silence.
-SHORTEST_TAIL = 0.5
+# Intact files in these hold a few packets that do not decode: tags between frames, or a capture's first, partial one.
+MAY_HOLD_BAD_PACKETS = {"mp3", "mpeg", "mpegts", "flv", "live_flv", "avi"}
+# Decoding starts early, because a frame depends on those before it.
+PRE_ROLL_SECONDS = 1.0
+# Audio and video never end quite together. If the video runs on for longer than this, the rest is silence.
+MIN_TAIL_SECONDS = 0.5
 
-Frames = Iterator[tuple[float | None, Block]]
+TimedBlocks = Iterator[tuple[float | None, Block]]
+"""Each with its time on the player's clock. A block with no time follows the one before it."""
 
 
 def ffmpeg_blocks(
-    file: IO[bytes], path: Path | None, start: float, end: float | None, counted_mp3: bool
+    file: IO[bytes], path: Path | None, start: float, end: float | None, mp3_with_length: bool
 ) -> Iterator[Block]:
     """`path` is where the file lies, if it is on a disk."""
-    try:
-        # If seeking fails, the second round reads from the beginning.
-        for seeking in start > 2 * PRE_ROLL, False:
-            with open_container(file, path) as container:
-                clock = Clock(container)
-                # A joined stream's duration is that between two unrelated clocks.
-                duration = 0.0 if clock.joinable else _duration(container, clock.track)
-                check_duration(min(duration, end or math.inf) - start)
-                if seeking and not _can_seek(clock, file, path):
-                    continue
-                # Other formats' durations are guessed from the bit rate.
-                promised = duration if counted_mp3 or format_name(container) in ("mov", "matroska") else 0.0
-                if (frames := _frames_from(clock, start, seeking, promised)) is not None:
-                    yield from _gathered(placed(frames, start, end))
-                    return
-    except av.FFmpegError as error:
-        raise damaged(error) from error
+    # If seeking fails, the second attempt reads from the beginning.
+    for seek in start > 2 * PRE_ROLL_SECONDS, False:
+        with open_demuxer(file, path) as demuxer:
+            duration = _duration(demuxer)
+            check_duration(min(duration, end or math.inf) - start)
+            if seek and not _can_seek(demuxer, file, path):
+                continue
+            # Other formats' durations are guessed from the bit rate.
+            declared = duration if mp3_with_length or demuxer.format in ("mov", "matroska") else 0.0
+            if (blocks := _decode_from(demuxer, start, seek, declared)) is not None:
+                yield from _rechunk(_align(blocks, start, end))
+                return
 
 
-def _can_seek(clock: Clock, file: IO[bytes], path: Path | None) -> bool:
-    if format_name(clock.container) in ("wav", "w64"):  # by the header's bit rate, which holds only for these
-        return bool(clock.track.codec_context.name.startswith(("pcm", "gsm")))
-    if clock.joinable or format_name(clock.container) == "aac":
-        return path is not None and scan(file, path).steady
-    return True
-
-
-def _duration(container: Any, track: Any) -> float:
-    """The track's length in seconds, or 0 if it is not known. A video may outlast its sound."""
+def _duration(demuxer: Demuxer) -> float:
+    """The audio track's length in seconds, or 0 if it is not known."""
+    container, track = demuxer.container, demuxer.audio
+    if demuxer.format in CONCATENABLE:  # FFmpeg may have subtracted two unrelated clocks
+        return 0.0
     # Matroska states only the length of the whole, which FFmpeg passes on to a track that starts late.
-    if track.duration and track.time_base and format_name(container) != "matroska":
+    if track.duration and track.time_base and demuxer.format != "matroska":
         return float(track.duration * track.time_base)
-    if container.duration and len(container.streams) == 1:
+    if container.duration and len(container.streams) == 1:  # a video may outlast its audio
         return float((container.duration - max(0, container.start_time or 0)) / av.time_base)
     return 0.0
 
 
-def _decoded(clock: Clock, packets: Iterable[Any]) -> Iterator[Any]:
-    undecodable = 0
-    for count, packet in enumerate(packets):
-        try:
-            yield from packet.decode()
-        except av.FFmpegError:
-            undecodable += 1
-            if format_name(clock.container) not in LOOSELY_PACKED or undecodable > 2 + count / 100:
-                raise
+def _can_seek(demuxer: Demuxer, file: IO[bytes], path: Path | None) -> bool:
+    if demuxer.format in ("wav", "w64"):  # FFmpeg seeks by the header's bit rate, which holds only for these codecs
+        return bool(demuxer.audio.codec_context.name.startswith(("pcm", "gsm")))
+    if demuxer.format in CONCATENABLE or demuxer.format == "aac":
+        return path is not None and probe(file, path).continuous
+    return True
 
 
-def _frames_from(clock: Clock, start: float, seeking: bool, promised: float) -> Frames | None:
-    """The frames from shortly before `start`. None if seeking does not get there."""
-    needed = -math.inf
-    packets = clock.packets(clock.start)
-    frames = _decoded(clock, (packet for packet in packets if packet.pts is None or packet.pts >= needed))
+def _decode_from(demuxer: Demuxer, start: float, seek: bool, declared: float) -> TimedBlocks | None:
+    """The audio from shortly before `start`. None if seeking does not get there."""
+    timestamped, min_pts = demuxer.format in TIMESTAMPED, -math.inf
+    packets = demuxer.packets(demuxer.start_time)
+    frames = _frames(demuxer, (packet for packet in packets if packet.pts is None or packet.pts >= min_pts))
     first = next(frames, None)
     if first is None:
         return iter(())
     # A player counts from the start of the earliest track.
     origin = first.time or 0.0
-    if clock.timestamped and len(clock.container.streams) > 1 and abs(origin - clock.start) > TOLERANCE:
-        origin = clock.start
-    if seeking:
-        found = _sought(clock, origin, start)
-        return found and _timed(clock, found, origin, start, promised)
-    if clock.timestamped and start > 2 * PRE_ROLL:  # what is skipped then counts as a gap, outside the span
-        needed = (origin + start - PRE_ROLL) / clock.track.time_base
-    return _timed(clock, chain([first], frames), origin, start, promised)
+    if timestamped and len(demuxer.container.streams) > 1 and abs(origin - demuxer.start_time) > JITTER_SECONDS:
+        origin = demuxer.start_time
+    if seek:
+        sought = _seek(demuxer, origin, start)
+        return sought and _timed_blocks(demuxer, sought, origin, start, declared)
+    if timestamped and start > 2 * PRE_ROLL_SECONDS:  # the skipped packets then count as a gap, outside the span
+        min_pts = (origin + start - PRE_ROLL_SECONDS) / demuxer.audio.time_base
+    return _timed_blocks(demuxer, chain([first], frames), origin, start, declared)
 
 
-def _sought(clock: Clock, origin: float, start: float) -> Iterator[Any] | None:
-    """A seek may land late, which looks just like a gap. So it is made earlier until there is sound before `start`."""
-    # A video's index often lists only its pictures.
-    track, early = clock.picture or clock.track, PRE_ROLL
-    while early < start:
+def _frames(demuxer: Demuxer, packets: Iterable[Any]) -> Iterator[Any]:
+    failures = 0
+    for count, packet in enumerate(packets):
         try:
-            clock.container.seek(int((origin + start - early) / track.time_base), stream=track)
-            frames = _decoded(clock, clock.packets(origin + start - early))
+            yield from packet.decode()
+        except av.FFmpegError:
+            failures += 1
+            if demuxer.format not in MAY_HOLD_BAD_PACKETS or failures > 2 + count / 100:
+                raise
+
+
+def _seek(demuxer: Demuxer, origin: float, start: float) -> Iterator[Any] | None:
+    """A seek may land late, which looks just like a gap. So it is moved back until there is audio before `start`."""
+    track = demuxer.video or demuxer.audio  # a video's index often leaves out the audio
+    pre_roll = PRE_ROLL_SECONDS
+    while pre_roll < start:
+        position = origin + start - pre_roll
+        try:
+            demuxer.container.seek(int(position / track.time_base), stream=track)
+            frames = _frames(demuxer, demuxer.packets(position))
             first = next(frames, None)
         except (av.FFmpegError, OverflowError):
             return None
-        if first is not None and first.time is not None and first.time <= origin + start - PRE_ROLL / 2:
+        if first is not None and first.time is not None and first.time <= origin + start - PRE_ROLL_SECONDS / 2:
             return chain([first], frames)
-        early *= 4
+        pre_roll *= 4
     return None
 
 
-def _timed(clock: Clock, frames: Iterator[Any], origin: float, start: float, promised: float) -> Frames:
-    """Each frame with its time on the player's clock, if that can be trusted."""
-    reached, latest = 0.0, -math.inf
+def _timed_blocks(demuxer: Demuxer, frames: Iterator[Any], origin: float, start: float, declared: float) -> TimedBlocks:
+    """Raises AudioError if the frames end before the `declared` duration."""
+    reached, previous = 0.0, -math.inf
     for frame in frames:
         time = reached if frame.time is None else frame.time - origin
         planes = frame.to_ndarray()
         block = Block(as_float(planes.T if frame.format.is_planar else planes.reshape(frame.samples, -1)), frame.rate)
-        block_frames(block.rate, block.samples.shape[1])
-        trusted = latest == -math.inf or (clock.timestamped and frame.time is not None and time > latest)
-        yield time if trusted else None, block
-        reached, latest = time + frame.samples / frame.rate, time
-    if reached < promised - 0.25 and start < promised:
-        raise truncated(reached, promised)
-    if clock.picture_end - origin > reached + SHORTEST_TAIL:
-        yield clock.picture_end - origin, Block(block.samples[:0], block.rate)
+        block_length(block.rate, block.samples.shape[1])  # refuses a rate or channel count out of range
+        reliable = demuxer.format in TIMESTAMPED and frame.time is not None and time > previous
+        yield time if reliable or previous == -math.inf else None, block
+        reached, previous = time + frame.samples / frame.rate, time
+    if reached < declared - 0.25 and start < declared:
+        raise truncated(reached, declared)
+    if demuxer.video_end - origin > reached + MIN_TAIL_SECONDS:
+        yield demuxer.video_end - origin, Block(block.samples[:0], block.rate)
 
 
-def _gathered(pieces: Iterable[Block]) -> Iterator[Block]:
-    """In blocks of the common length. One ends early where the rate or the channels change."""
-    for (rate, channels), alike in groupby(pieces, key=lambda piece: (piece.rate, piece.samples.shape[1])):
-        pending, held, size = [], 0, block_frames(rate, channels)
-        for samples, _ in alike:
-            pending.append(samples)
-            held += len(samples)
-            while held >= size:
-                joined = np.concatenate(pending)
-                yield Block(joined[:size], rate)
-                pending, held = [joined[size:]], held - size
-        if held:
-            yield Block(np.concatenate(pending), rate)
+def _align(blocks: TimedBlocks, start: float, end: float | None) -> Iterator[Block]:
+    """What plays from `start` to `end`: gaps are filled with silence, and overlaps are dropped."""
+    # FFmpeg's aresample filter does this too, but holds a whole gap in memory.
+    position, rate, tolerance = 0, 1, 0.0  # the first block goes exactly where its time says
+    for time, block in blocks:
+        samples, position, rate = block.samples, round(position * block.rate / rate), block.rate
+        first, last = round(start * rate), math.inf if end is None else round(end * rate)
+        gap = 0 if time is None else round(time * rate) - position
+        if gap > tolerance * rate:
+            yield from _silence((min(position + gap, last) - max(position, first)) / rate, block)
+            position += gap
+        elif gap < -tolerance * rate:
+            samples = samples[-gap:]
+        if position >= last:
+            return
+        if position + len(samples) > first:
+            yield Block(samples[max(0, first - position) : int(min(last - position, len(samples)))], rate)
+        position, tolerance = position + len(samples), JITTER_SECONDS
+
+
+def _silence(seconds: float, like: Block) -> Iterator[Block]:
+    check_duration(seconds)
+    rate = SAMPLE_RATE if seconds > 60 else like.rate  # a gap of hours would take minutes to resample
+    channels = like.samples.shape[1]
+    total, length = round(seconds * rate), block_length(rate, channels)
+    for position in range(0, total, length):
+        yield Block(np.zeros((min(length, total - position), channels), np.float32), rate)
+
+
+def _rechunk(blocks: Iterable[Block]) -> Iterator[Block]:
+    """To blocks of `block_length`. One ends early where the rate or the channel count changes."""
+    for (rate, channels), group in groupby(blocks, key=lambda block: (block.rate, block.samples.shape[1])):
+        buffer, buffered, length = [], 0, block_length(rate, channels)
+        for samples, _ in group:
+            buffer.append(samples)
+            buffered += len(samples)
+            while buffered >= length:
+                joined = np.concatenate(buffer)
+                yield Block(joined[:length], rate)
+                buffer, buffered = [joined[length:]], buffered - length
+        if buffered:
+            yield Block(np.concatenate(buffer), rate)

@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from novadist.audio.blocks import AudioError
 from novadist.audio.decoding import decode
-from novadist.audio.segments import AudioError, Segment, segments_and_end
+from novadist.audio.segments import Segment, split
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
 from novadist.preparation.sources.files import find_files, is_audio
@@ -15,47 +16,47 @@ from novadist.preparation.sources.source import list_source
 from novadist.storage.paths import AnyPath
 from novadist.text import printable
 
-LISTING_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".tar", ".xlsx")
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".tar", ".xlsx")
 
 
 class Recording(NamedTuple):
     path: str
     """The name by which the user knows it."""
     segments: Callable[[float], Iterator[Segment]]
-    """Its clips, given the most seconds that one may last. Raises `NovadistError` if it cannot be read."""
+    """Takes the longest a segment may be, in seconds. Raises `NovadistError` if the audio cannot be read."""
     span: tuple[float, float | None] | None = None
     """Start and end, if it is only a part of its file."""
     channel: int | None = None
     """From 0, if it is only one channel of its file."""
 
 
-def recordings_in(path: AnyPath, tell: Callable[[str], None]) -> list[Recording]:
+def recordings_in(path: AnyPath, warn: Callable[[str], None]) -> list[Recording]:
     """A path that cannot be listed becomes one recording that fails, so that the other paths go on.
 
-    `tell` gets the lines that the user must see, such as the files that a folder holds besides its recordings.
+    `warn` gets what the user must see, such as the files that a folder holds besides its recordings.
     """
     try:
         if (path / "dataset.json").is_file():
-            return _clips_of(Dataset(path))
-        records, notes = _listed(path)
+            return _dataset_recordings(Dataset(path))
+        records, notes = _list_records(path)
     except (NovadistError, OSError) as error:
         records, notes = [Record(str(path), "", problem=str(error))], []
     if notes:
-        tell("\n".join(map(printable, notes)))
+        warn("\n".join(map(printable, notes)))
     return [
-        Recording(r.path, partial(_from_record, r), (r.start, r.end) if r.start or r.end else None, r.channel)
+        Recording(r.path, partial(_record_segments, r), (r.start, r.end) if r.start or r.end else None, r.channel)
         for r in records
     ]
 
 
-def _listed(path: AnyPath) -> tuple[list[Record], list[str]]:
+def _list_records(path: AnyPath) -> tuple[list[Record], list[str]]:
     if not isinstance(path, Path):
         raise NovadistError("no prepared dataset is there, and only those are read from S3")
     hidden: list[Path] = []
     files = list(find_files(path, hidden=hidden)) if path.is_dir() else []
     if audio := list(filter(is_audio, files)):
         records, notes = [Record(str(file), str(file)) for file in audio], []
-    elif path.is_dir() or path.suffix.lower() in LISTING_SUFFIXES:
+    elif path.is_dir() or path.suffix.lower() in MANIFEST_SUFFIXES:
         listing = list_source(path)
         records, notes = listing.records, listing.warnings
     else:
@@ -65,20 +66,20 @@ def _listed(path: AnyPath) -> tuple[list[Record], list[str]]:
     return records, [*notes, *others, *(f"passed over {entry}: hidden" for entry in hidden)]
 
 
-def _from_record(record: Record, longest: float) -> Iterator[Segment]:
+def _record_segments(record: Record, longest: float) -> Iterator[Segment]:
     if record.problem:
         raise AudioError(record.problem)
     source = record.extract(record.file) if record.extract else Path(record.file)
-    return segments_and_end(decode(source, record.start, record.end, record.channel), record.start, longest)
+    return split(decode(source, record.start, record.end, record.channel), record.start, longest)
 
 
-def _clips_of(dataset: Dataset) -> list[Recording]:
+def _dataset_recordings(dataset: Dataset) -> list[Recording]:
     rows = zip(*(dataset.index[name].to_pylist() for name in ("path", "start", "end", "channel")), strict=True)
     return [
-        Recording(name, partial(_from_dataset, dataset, row), (start, end), channel)
+        Recording(name, partial(_dataset_segments, dataset, row), (start, end), channel)
         for row, (name, start, end, channel) in enumerate(rows)
     ]
 
 
-def _from_dataset(dataset: Dataset, row: int, longest: float) -> Iterator[Segment]:
+def _dataset_segments(dataset: Dataset, row: int, longest: float) -> Iterator[Segment]:
     yield Segment(dataset.index["start"][row].as_py(), dataset.index["end"][row].as_py(), dataset.read(row))

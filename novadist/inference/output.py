@@ -28,7 +28,7 @@ def write_json(file: TextIO, predictions: Iterable[Prediction], fields: Sequence
     file.write("\n]\n")
 
 
-def write_sheet(
+def write_delimited(
     file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str], delimiter: str = ","
 ) -> None:
     """A column for each class's probability. Lists go in one cell, as JSON."""
@@ -47,27 +47,25 @@ def write_sheet(
 
 
 def write_table(file: TextIO, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
-    """The path comes last, so that the columns line up without waiting for the longest."""
+    """Table libraries wait for the last row to size their columns. Here the path comes last, so none has to wait."""
     names = [printable(name) for name in classes]
-    places = [name for name in ("channel", "start", "end") if name in fields]
+    locations = [name for name in ("channel", "start", "end") if name in fields]
     numbers = [*names, *(["intensity"] if "intensity" in fields else [])]
     width = max(7, *map(len, names))
 
-    def line(where: Iterable[str], label: str, values: Iterable[str], path: str) -> None:
+    def line(location: Iterable[str], label: str, values: Iterable[str], path: str) -> None:
         right = [value.rjust(max(4, len(name))) for value, name in zip(values, numbers, strict=True)]
-        print(*(cell.rjust(8) for cell in where), label.ljust(width), *right, path, sep="  ", file=file)
+        print(*(cell.rjust(8) for cell in location), label.ljust(width), *right, path, sep="  ", file=file)
 
-    def shown(value: float | None) -> str:
-        return "" if value is None else f"{value:.2f}"
+    line(locations, "label", numbers, "path")
+    for row in predictions:
+        cells = {"channel": _number(row.channel, digits=0), "start": _number(row.start), "end": _number(row.end)}
+        values = [*map(row.probabilities.get, classes), row.intensity][: len(numbers)]
+        line([cells[name] for name in locations], printable(row.label), map(_number, values), printable(row.path))
 
-    def place(found: Prediction, name: str) -> str:
-        value = getattr(found, name)
-        return str(value) if name == "channel" and value is not None else shown(value)
 
-    line(places, "label", numbers, "path")
-    for found in predictions:
-        values = [*map(found.probabilities.get, classes), found.intensity][: len(numbers)]
-        line([place(found, name) for name in places], printable(found.label), map(shown, values), printable(found.path))
+def _number(value: float | None, digits: int = 2) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
 
 
 def write_parquet(path: Path, predictions: Iterable[Prediction], fields: Sequence[str], classes: list[str]) -> None:
@@ -77,7 +75,7 @@ def write_parquet(path: Path, predictions: Iterable[Prediction], fields: Sequenc
     types = {"path": pa.string(), "channel": pa.int32(), "label": pa.string(), "embedding": pa.list_(pa.float32())}
     types |= {"tokens": pa.list_(pa.int32()), "probabilities": pa.struct(dict.fromkeys(classes, pa.float64()))}
     schema = pa.schema({name: types.get(name, pa.float64()) for name in fields})
-    records = (_record(found, fields) | {"path": found.path.encode(errors="backslashreplace")} for found in predictions)
+    records = (_record(row, fields) | {"path": row.path.encode(errors="backslashreplace")} for row in predictions)
     with pq.ParquetWriter(path, schema) as writer:
         while rows := list(islice(records, 10_000)):
             writer.write_table(pa.Table.from_pylist(rows, schema))
@@ -85,8 +83,8 @@ def write_parquet(path: Path, predictions: Iterable[Prediction], fields: Sequenc
 
 TEXT_WRITERS: dict[str, Callable[[TextIO, Iterable[Prediction], Sequence[str], list[str]], None]] = {
     "table": write_table,
-    "csv": write_sheet,
-    "tsv": partial(write_sheet, delimiter="\t"),
+    "csv": write_delimited,
+    "tsv": partial(write_delimited, delimiter="\t"),
     "json": write_json,
     "jsonl": write_jsonl,
 }

@@ -1,4 +1,4 @@
-"""Predictions for recordings of any length."""
+"""Predictions for recordings of any length: their segments are decoded ahead, batched, and put together again."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from novadist.audio.segments import SEGMENT_SECONDS, Segment
+from novadist.audio.segments import SAMPLE_RATE, SEGMENT_SECONDS, Segment
 from novadist.data.sampler import prefetched
 from novadist.errors import NovadistError
 from novadist.inference.listing import Recording
 from novadist.inference.recogniser import ClipOutput, Recogniser
-from novadist.inference.silence import is_background
 
 SILENCE = "silence"
+INAUDIBLE_DB, QUIET_DB, STEADY_DB = -72, -40, 6
 # More threads would only wait for the interpreter's lock.
-MOST_DECODERS = 4
-PIECES_AHEAD = 4
+MAX_DECODING_THREADS = 4
+PARTS_AHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Prediction:
     tokens: list[int] = field(default_factory=list, repr=False)
     """The codeword of each frame."""
     channel: int | None = None
-    """Counted from 0, where a manifest names one."""
+    """Counted from 0, where a manifest picks one."""
 
 
 class Failure(NamedTuple):
@@ -46,86 +46,103 @@ class Failure(NamedTuple):
     reason: str
 
 
-class _Piece(NamedTuple):
+class _Part(NamedTuple):
+    """A segment of a recording, or the error that ended it."""
+
     number: int
+    """Of the recording."""
     recording: Recording
     start: float = 0.0
     end: float = 0.0
-    problem: str | None = None
+    error: str | None = None
 
 
-Pieces = Iterator[tuple[_Piece, ClipOutput | None]]
-Sounds = Iterator[tuple[_Piece, np.ndarray | None]]
-
-
-def _sounds(whole: _Piece, segments: Iterator[Segment]) -> Sounds:
-    try:
-        for start, end, audio in segments:
-            yield whole._replace(start=start, end=end), audio if len(audio) and not is_background(audio) else None
-    except NovadistError as error:
-        yield whole._replace(problem=str(error)), None
-
-
-def _opened(whole: _Piece, longest: float) -> Sounds:
-    """The first piece is empty, so that a recording with no sound in it still gets its row."""
-    try:
-        return chain([(whole, None)], _sounds(whole, whole.recording.segments(longest)))
-    except NovadistError as error:
-        return iter([(whole, None), (whole._replace(problem=str(error)), None)])
-
-
-def _begun(sounds: Sounds) -> Sounds:
-    return chain(list(islice(sounds, PIECES_AHEAD)), sounds)
-
-
-def _pieces(recordings: Iterable[Recording], longest: float) -> Sounds:
-    """Recordings are opened in order, as a Parquet file needs, and their beginnings decoded side by side."""
-    opened = (_opened(_Piece(number, recording), longest) for number, recording in enumerate(recordings))
-    threads = min(MOST_DECODERS, torch.get_num_threads())
-    for sounds in prefetched(_begun, opened, 4 * threads, threads):
-        yield from sounds
-
-
-def silence(recording: Recording, start: float | None, end: float | None) -> Prediction:
-    return Prediction(recording.path, SILENCE, {}, start, end, channel=recording.channel)
-
-
-def named(
-    model: Recogniser, recording: Recording, heard: ClipOutput, start: float | None, end: float | None
-) -> Prediction:
-    label = model.classes[int(heard.probabilities.argmax())]
-    probabilities = dict(zip(model.classes, heard.probabilities.tolist(), strict=True))
-    extras = heard.embedding.tolist(), heard.intensity, heard.tokens
-    return Prediction(recording.path, label, probabilities, start, end, *extras, recording.channel)
-
-
-def _whole(model: Recogniser, recording: Recording, pieces: Pieces) -> Prediction | Failure:
-    """The mean of the segments' probabilities, weighted by their durations."""
-    start, end = recording.span or (None, None)
-    total, tokens, longest = np.zeros(len(model.classes)), [], None
-    for piece, heard in pieces:
-        if piece.problem:
-            return Failure(recording.path, piece.problem)
-        if heard:
-            total += (piece.end - piece.start) * heard.probabilities
-            tokens += heard.tokens
-            if longest is None or piece.end - piece.start > longest[0]:
-                longest = (piece.end - piece.start, heard)
-    if longest is None:
-        return silence(recording, start, end)
-    together = longest[1]._replace(probabilities=total / total.sum(), tokens=tokens)
-    return named(model, recording, together, start, end)
-
-
-def heard_recordings(
-    model: Recogniser, recordings: Iterable[Recording], domain: int, longest: float
-) -> Iterator[tuple[Recording, Pieces]]:
-    """Each recording with its pieces. Batches run across recordings, so read one's pieces before taking the next."""
-    heard = model.stream_with_gaps(_pieces(recordings, longest), domain)
-    for _, pieces in groupby(heard, key=lambda found: found[0].number):
-        yield next(pieces)[0].recording, pieces  # noqa: B031 (the group is read once: its first, then the rest)
+# Silence and errors have no audio, and so no output.
+PartAudio = Iterator[tuple[_Part, np.ndarray | None]]
+PartOutputs = Iterator[tuple[_Part, ClipOutput | None]]
 
 
 def predict(model: Recogniser, recordings: Iterable[Recording], domain: int) -> Iterator[Prediction | Failure]:
-    for recording, pieces in heard_recordings(model, recordings, domain, SEGMENT_SECONDS):
-        yield _whole(model, recording, pieces)
+    for recording, parts in outputs_by_recording(model, recordings, domain, SEGMENT_SECONDS):
+        yield _average(model, recording, parts)
+
+
+def _average(model: Recogniser, recording: Recording, parts: PartOutputs) -> Prediction | Failure:
+    """The mean of the segments' probabilities, weighted by their durations."""
+    total, tokens = np.zeros(len(model.classes)), []
+    longest, longest_seconds = None, 0.0
+    for part, output in parts:
+        if part.error:
+            return Failure(recording.path, part.error)
+        if output:
+            seconds = part.end - part.start
+            total += seconds * output.probabilities
+            tokens += output.tokens
+            if longest is None or seconds > longest_seconds:
+                longest, longest_seconds = output, seconds
+    start, end = recording.span or (None, None)
+    if longest is None:
+        return silence_row(recording, start, end)
+    return emotion_row(model, recording, longest._replace(probabilities=total / total.sum(), tokens=tokens), start, end)
+
+
+def silence_row(recording: Recording, start: float | None, end: float | None) -> Prediction:
+    return Prediction(recording.path, SILENCE, {}, start, end, channel=recording.channel)
+
+
+def emotion_row(
+    model: Recogniser, recording: Recording, output: ClipOutput, start: float | None, end: float | None
+) -> Prediction:
+    label = model.classes[int(output.probabilities.argmax())]
+    probabilities = dict(zip(model.classes, output.probabilities.tolist(), strict=True))
+    extras = output.embedding.tolist(), output.intensity, output.tokens
+    return Prediction(recording.path, label, probabilities, start, end, *extras, recording.channel)
+
+
+def outputs_by_recording(
+    model: Recogniser, recordings: Iterable[Recording], domain: int, longest: float
+) -> Iterator[tuple[Recording, PartOutputs]]:
+    """Batches run across recordings, so read one recording's parts before taking the next."""
+    # Recordings are opened in order, as a Parquet file needs, and their first parts are decoded in parallel.
+    opened = (_open(_Part(number, recording), longest) for number, recording in enumerate(recordings))
+    threads = min(MAX_DECODING_THREADS, torch.get_num_threads())
+    audio = chain.from_iterable(prefetched(_decode_ahead, opened, 4 * threads, threads))
+    for _, parts in groupby(model.stream_with_gaps(audio, domain), key=lambda pair: pair[0].number):
+        yield next(parts)[0].recording, parts  # noqa: B031 (the group is read once: its first, then the rest)
+
+
+def _open(first: _Part, longest: float) -> PartAudio:
+    """The first part is empty, so that a recording with no sound in it still gets its row."""
+    try:
+        return chain([(first, None)], _parts(first, first.recording.segments(longest)))
+    except NovadistError as error:
+        return iter([(first, None), (first._replace(error=str(error)), None)])
+
+
+def _parts(first: _Part, segments: Iterator[Segment]) -> PartAudio:
+    try:
+        for start, end, audio in segments:
+            yield first._replace(start=start, end=end), audio if len(audio) and not _is_background(audio) else None
+    except NovadistError as error:
+        yield first._replace(error=str(error)), None
+
+
+def _decode_ahead(parts: PartAudio) -> PartAudio:
+    return chain(list(islice(parts, PARTS_AHEAD)), parts)
+
+
+def _is_background(audio: np.ndarray) -> bool:
+    """Whether a clip is inaudible, or quiet and steady. Quiet alone will not do: some real sobs peak at -60 dB."""
+    length = SAMPLE_RATE // 20
+    frames = audio[: len(audio) // length * length].reshape(-1, length)
+    level = _decibels(frames).max()
+    if level >= QUIET_DB:
+        return False
+    # The difference between samples leaves out hum and rumble, whose level swings from frame to frame.
+    hiss = _decibels(np.diff(frames))
+    steady = len(frames) >= 10 and hiss.max() - np.percentile(hiss, 20) < STEADY_DB
+    return bool(steady or level < INAUDIBLE_DB)
+
+
+def _decibels(frames: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(frames.var(axis=1) + 1e-12)

@@ -1,8 +1,8 @@
-"""A trained model, ready to name emotions."""
+"""A saved model loaded for inference: batches of clips in, one output for each clip out."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -31,12 +31,13 @@ from novadist.threads import sharing_cores
 # Enough audio for efficient matrix products, and little enough for a laptop's memory.
 BATCH_SECONDS, GPU_BATCH_SECONDS = 40, 120
 BATCH_CLIPS = 256
-ON_THE_CPU = "Free it, or set CUDA_VISIBLE_DEVICES to nothing to predict on the CPU."
+MEMORY_ADVICE = "Free it, or set CUDA_VISIBLE_DEVICES to nothing to predict on the CPU."
 Tag = TypeVar("Tag")
+Tagged = tuple[Tag, np.ndarray | None]
 
 
 class ClipOutput(NamedTuple):
-    """What a model makes of one clip. A long clip gets the mean of its windows."""
+    """A long clip gets the mean of its windows."""
 
     probabilities: np.ndarray
     embedding: np.ndarray
@@ -53,11 +54,11 @@ class Recogniser(nn.Module):
     def __init__(self, path: str | os.PathLike[str] | AnyPath, device: str | None = None) -> None:
         super().__init__()
         folder = model_folder(path)
-        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch_device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.description = description = read_model_description(folder)
         self.classes, self.windows = description.classes, Windows(description.max_seconds)
-        self.batch_seconds = GPU_BATCH_SECONDS if place.type == "cuda" else BATCH_SECONDS
-        precision = native_precision(place) if description.precision == "bf16" else torch.float32
+        self.batch_seconds = GPU_BATCH_SECONDS if torch_device.type == "cuda" else BATCH_SECONDS
+        precision = native_precision(torch_device) if description.precision == "bf16" else torch.float32
         weights, self.labelled_audio = read_model_weights(folder), read_labelled_audio(folder)
         if not description.holds_encoder:
             weights |= hub_encoder(description.encoder, precision).state_dict(prefix="encoder.")
@@ -70,64 +71,57 @@ class Recogniser(nn.Module):
             self.load_state_dict(weights, assign=True)
         except (RuntimeError, LookupError, TypeError, ValueError) as error:
             detail = str(error).splitlines()[-1].strip()[:200]
-            raise NovadistError(
-                f"{folder} is damaged: its weights and its model.json do not match. {detail}"
-            ) from error
+            message = f"{folder} is damaged: its weights and its model.json do not match. {detail}"
+            raise NovadistError(message) from error
         self.encoder.fix_weights()
-        with advising_on_memory(ON_THE_CPU):
-            self.to(place).eval()
+        with advising_on_memory(MEMORY_ADVICE):
+            self.to(torch_device).eval()
 
     def domain(self, name: str | None = None, fingerprint: str | None = None) -> int:
-        """Whose standardisation to use: the one named, else that of this very dataset, else the one for new audio."""
+        """Whose standardisation to use: that of `name`, else that of this very dataset, else the one for new audio."""
         domains = self.description.domains
-        names, fingerprints = [found.name for found in domains], [found.fingerprint for found in domains]
-        if name is not None and name not in names:
+        if name is None:
+            matches = (index for index, domain in enumerate(domains) if domain.fingerprint == fingerprint)
+            return max(matches, default=len(domains) - 1)
+        names = [domain.name for domain in domains]
+        if name not in names:
             raise NovadistError(f"The model knows no corpus {name!r}. It knows: {', '.join(names)}.")
-        if name is None and fingerprint not in fingerprints:
-            return len(domains) - 1
-        return names.index(name) if name is not None else max(i for i, f in enumerate(fingerprints) if f == fingerprint)
+        return names.index(name)
 
     @sharing_cores()
-    @advising_on_memory(ON_THE_CPU)
+    @advising_on_memory(MEMORY_ADVICE)
     @torch.inference_mode()
-    def hear(self, clips: Sequence[np.ndarray], domain: int) -> list[ClipOutput]:
+    def predict_batch(self, clips: Sequence[np.ndarray], domain: int) -> list[ClipOutput]:
         """`clips` are as `novadist.audio.segments` gives them."""
         if not clips:
             return []
-        cuts = [self.windows.cut(clip) for clip in clips]
-        frames, lengths = self.encoder([torch.from_numpy(window) for cut in cuts for window in cut])
-        domains, geometry = torch.full((len(lengths),), domain, device=frames.device), self.head.geometry
-        reading = self.head(frames, Spans.of(lengths, frames.device), domains)
-        counts, codes, remaining = [len(cut) for cut in cuts], iter(reading.codes.tolist()), iter(lengths)
-        outputs = (reading.logits / self.description.calibration.temperature, reading.pooled, reading.features)
-        logits, pooled, features = (clip_means(values.cpu().double(), counts) for values in outputs)
-        points = geometry.exp0(pooled)
-        radii = geometry.squared_distance(points, torch.zeros_like(points)).sqrt().tolist()
-        tokens = [list(islice(codes, sum(islice(remaining, count)))) for count in counts]
-        return [
-            ClipOutput(*found)
-            for found in zip(logits.softmax(1).numpy(), points.numpy(), radii, tokens, features.numpy(), strict=True)
-        ]
+        windows = [self.windows.cut(clip) for clip in clips]
+        frames, lengths = self.encoder([torch.from_numpy(window) for window in chain.from_iterable(windows)])
+        domains = torch.full((len(lengths),), domain, device=frames.device)
+        output = self.head(frames, Spans.of(lengths, frames.device), domains)
+
+        window_counts = list(map(len, windows))
+        per_window = (output.logits / self.description.calibration.temperature, output.pooled, output.features)
+        logits, pooled, features = (clip_means(values.cpu().double(), window_counts) for values in per_window)
+        points = self.head.geometry.exp0(pooled)
+        radii = self.head.geometry.squared_distance(points, torch.zeros_like(points)).sqrt().tolist()
+        codes, frame_counts = iter(output.codes.tolist()), iter(lengths)
+        tokens = [list(islice(codes, sum(islice(frame_counts, count)))) for count in window_counts]
+        return list(map(ClipOutput, logits.softmax(1).numpy(), points.numpy(), radii, tokens, features.numpy()))
 
     def stream(self, clips: Iterable[tuple[Tag, np.ndarray]], domain: int) -> Iterator[tuple[Tag, ClipOutput]]:
-        """Each tag with what was heard in its clip, in order and in bounded memory."""
-        for tag, heard in self.stream_with_gaps(clips, domain):
-            assert heard is not None
-            yield tag, heard
+        """Each tag with its clip's output, in order and in bounded memory."""
+        return ((tag, output) for tag, output in self.stream_with_gaps(clips, domain) if output)
 
-    def stream_with_gaps(
-        self, clips: Iterable[tuple[Tag, np.ndarray | None]], domain: int
-    ) -> Iterator[tuple[Tag, ClipOutput | None]]:
-        """The same, where a tag with no clip keeps its place."""
-        for batch in _batched(clips, self.batch_seconds):
-            heard = iter(self.hear([audio for _, audio in batch if audio is not None], domain))
+    def stream_with_gaps(self, clips: Iterable[Tagged[Tag]], domain: int) -> Iterator[tuple[Tag, ClipOutput | None]]:
+        """The same, where a tag with no clip gets no output."""
+        for batch in _batches(clips, self.batch_seconds):
+            outputs = iter(self.predict_batch([audio for _, audio in batch if audio is not None], domain))
             for tag, audio in batch:
-                yield tag, None if audio is None else next(heard)
+                yield tag, None if audio is None else next(outputs)
 
 
-def _batched(
-    clips: Iterable[tuple[Tag, np.ndarray | None]], seconds: int
-) -> Iterator[list[tuple[Tag, np.ndarray | None]]]:
+def _batches(clips: Iterable[Tagged[Tag]], seconds: int) -> Iterator[list[Tagged[Tag]]]:
     batch, samples = [], 0
     for tag, audio in clips:
         batch.append((tag, audio))

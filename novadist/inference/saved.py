@@ -32,7 +32,7 @@ VERSION = 2
 WEIGHTS = "weights.safetensors"
 # Two tensors in that file are no weights: the checksums of the source and target clips whose labels training saw.
 SOURCE_AUDIO, GIVEN_AUDIO = "source_audio", "given_audio"
-# This file knows those clips under another cut too. Models of the first release lack it.
+# This file identifies those clips even when they are cut another way. Models of the first release lack it.
 LABELLED_AUDIO = "labelled_audio.safetensors"
 # With these a model adapts to a new target without its source. Only one over a frozen encoder has them.
 STATISTICS = "statistics.safetensors"
@@ -60,7 +60,7 @@ class Description(Options):
     max_seconds: float = Field(ge=0.1, le=30)
     precision: Literal["fp32", "bf16"]
     holds_encoder: bool = True
-    """If not, the encoder is the Hub's of that name."""
+    """If not, the encoder comes from the Hub."""
 
 
 class LabelledAudio(NamedTuple):
@@ -68,23 +68,24 @@ class LabelledAudio(NamedTuple):
 
     source: list[Signatures]
     given: list[Signatures]
+    """The target clips in `data.labels`."""
 
     def joined(self, other: "LabelledAudio") -> "LabelledAudio":
         return LabelledAudio(self.source + other.source, self.given + other.given)
 
     def checksums(self) -> dict[str, np.ndarray]:
         return {
-            name: np.unique(np.concatenate([np.zeros(0, np.int64), *(marks.checksum for marks in kind)]))
-            for name, kind in zip((SOURCE_AUDIO, GIVEN_AUDIO), self, strict=True)
+            name: np.unique(np.concatenate([np.zeros(0, np.int64), *(each.checksum for each in sets)]))
+            for name, sets in zip((SOURCE_AUDIO, GIVEN_AUDIO), self, strict=True)
         }
 
     def as_bytes(self) -> bytes:
         arrays: dict[str, np.ndarray] = {}
         for kind, sets in self._asdict().items():
             # A chain of models with one source stores it once.
-            distinct = {(marks.checksum.tobytes(), marks.name.tobytes()): marks for marks in sets}
-            for number, marks in enumerate(distinct.values()):
-                arrays |= {f"{kind}.{number}.{key}": array for key, array in marks.arrays().items()}
+            distinct = {(each.checksum.tobytes(), each.name.tobytes()): each for each in sets}
+            for number, signatures in enumerate(distinct.values()):
+                arrays |= {f"{kind}.{number}.{key}": array for key, array in signatures.arrays().items()}
         return safetensors.numpy.save(arrays)
 
 
@@ -145,9 +146,8 @@ def read_model_weights(folder: AnyPath) -> dict[str, Tensor]:
 
 def write_statistics(path: Path, statistics: SourceStatistics) -> None:
     """Without the map, which the head's standardiser holds."""
-    path.write_bytes(
-        save({name: part.cpu().contiguous() for name, part in statistics._asdict().items() if name != "map"})
-    )
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in statistics._asdict().items() if name != "map"}
+    path.write_bytes(save(tensors))
 
 
 def read_statistics(folder: AnyPath) -> SourceStatistics:
@@ -170,14 +170,12 @@ def hub_encoder(spec: EncoderSpec, precision: torch.dtype) -> Encoder:
 def read_labelled_audio(folder: AnyPath) -> LabelledAudio:
     if not (folder / LABELLED_AUDIO).exists():
         with _reading(folder / WEIGHTS) as path, safe_open(path, "np") as stored:
-            return LabelledAudio(
-                *([Signatures.of_checksums(stored.get_tensor(n))] for n in (SOURCE_AUDIO, GIVEN_AUDIO))
-            )
+            source, given = (Signatures.of_checksums(stored.get_tensor(name)) for name in (SOURCE_AUDIO, GIVEN_AUDIO))
+            return LabelledAudio([source], [given])
     with _reading(folder / LABELLED_AUDIO) as path:
         sets: dict[str, dict[str, dict[str, np.ndarray]]] = {kind: {} for kind in LabelledAudio._fields}
         for name, array in safetensors.numpy.load_file(path).items():
             kind, number, key = name.split(".")
             sets[kind].setdefault(number, {})[key] = array
-        return LabelledAudio(
-            *([Signatures.from_arrays(kind[number]) for number in sorted(kind)] for kind in sets.values())
-        )
+        signatures = ([Signatures.from_arrays(kind[number]) for number in sorted(kind)] for kind in sets.values())
+        return LabelledAudio(*signatures)

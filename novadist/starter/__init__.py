@@ -10,6 +10,6 @@ FOLDER = Path(__file__).parent / "model"
 
 def named_folder(name: str) -> AnyPath:
     """`starter` is this model, unless a user's own model or run has that name here."""
-    place = as_path(name)
-    is_ours = name == STARTER and not any((place / file).exists() for file in ("model.json", "run.json"))
-    return FOLDER if is_ours else place
+    path = as_path(name)
+    is_starter = name == STARTER and not any((path / file).exists() for file in ("model.json", "run.json"))
+    return FOLDER if is_starter else path

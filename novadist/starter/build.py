@@ -23,7 +23,8 @@ CLASSES = ("anger", "disgust", "fear", "happy", "neutral", "sadness")
 
 
 class Corpus(NamedTuple):
-    entry: str
+    path: str
+    """Inside DATA."""
     title: str
     audio: str
     makers: str
@@ -77,7 +78,7 @@ starter model is under CC BY-SA 4.0. Keep this section with any model that you a
 
 def build(sources: Mapping[str, Dataset], out: Path, settings: Mapping[str, Any] | None = None) -> None:
     """`sources` are prepared datasets, by their names in `CORPORA`."""
-    # The head's closed-form start weights all corpora alike. Further steps would follow the largest.
+    # The head's closed-form initialisation weights all corpora alike. Further steps would follow the largest.
     fixed = {"adapt.method": "none", "train.max_steps": 1, "train.learning_rate": 1e-9, "train.precision": "fp32"}
     with scratch("run") as run, atomic(out) as draft:
         novadist.train(list(sources.values()), None, run, settings=fixed | dict(settings or {}))
@@ -108,16 +109,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path, help="a new folder")
-    given = parser.parse_args()
-    if given.out.exists():
-        sys.exit(f"error: {given.out} exists already.")
+    arguments = parser.parse_args()
+    if arguments.out.exists():
+        sys.exit(f"error: {arguments.out} exists already.")
     try:
         with scratch("prepared") as work:
             sources = {
-                name: novadist.prepare(given.data / corpus.entry, work / name, classes=CLASSES)
+                name: novadist.prepare(arguments.data / corpus.path, work / name, classes=CLASSES)
                 for name, corpus in CORPORA.items()
             }
-            build(sources, given.out)
+            build(sources, arguments.out)
     except NovadistError as error:
         sys.exit(f"error: {error}")
 

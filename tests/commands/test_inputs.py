@@ -1,4 +1,4 @@
-"""What Python programs pass as audio is read rightly, or refused for what it is."""
+"""What Python programs pass as audio is read correctly, or refused for what it is."""
 
 import array
 import gzip
@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from novadist.errors import NovadistError
-from novadist.inference.recordings import recordings_of
+from novadist.inference.inputs import recordings_of
 from tests.preparation.sounds import encoded, save, voice
 
 RATE = 16_000
@@ -130,7 +130,7 @@ def test_a_batch_with_a_channel_axis_gives_each_clip():
     np.testing.assert_array_equal(clips(torch.tensor(np.stack([X, Y, X]))[:, None], RATE), [X, Y, X])
 
 
-def test_a_file_is_left_open_where_it_stood_and_may_be_closed_at_once(tmp_path):
+def test_a_file_is_left_open_at_its_position_and_may_be_closed_at_once(tmp_path):
     def opened_in_turn():
         for _ in range(2):
             with save(tmp_path / "a.wav", WAV).open("rb") as file:

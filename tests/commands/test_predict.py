@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 import novadist
 from novadist.cli.main import main
 from tests.preparation.sounds import encoded, save, voice
+from tests.preparation.test_audio import LOSSLESS, RATE, in_container
 from tests.preparation.test_media import beeps, media
 
 CLASSES = ["anger", "disgust", "fear", "happy", "sadness"]
@@ -38,7 +39,7 @@ def files(corpora):
     return sorted((corpora / "raw/speech").glob("*.wav"))
 
 
-def chances(predictions):
+def probabilities(predictions):
     return np.array([list(found.probabilities.values()) for found in predictions])
 
 
@@ -48,7 +49,7 @@ def run(capsys, *arguments, code=0):
 
 
 def test_every_kind_of_input_gives_the_same_probabilities(model, files, corpora):
-    expected = chances(model.predict(files))
+    expected = probabilities(model.predict(files))
     assert expected.shape == (25, 5)
     assert np.allclose(expected.sum(1), 1)
     arrays = [soundfile.read(file)[0] for file in files]
@@ -57,13 +58,25 @@ def test_every_kind_of_input_gives_the_same_probabilities(model, files, corpora)
         others = [model.predict(corpora / name) for name in ("raw/speech", "raw/speech/manifest.csv", "speech")]
     stereo = [torch.from_numpy(np.stack([array, array])) for array in arrays]
     for found in (alone, *others, model.predict(arrays, rate=16_000), model.predict(stereo, rate=16_000)):
-        assert np.allclose(chances(found), expected, atol=1e-4)
+        assert np.allclose(probabilities(found), expected, atol=1e-4)
+
+
+def test_every_lossless_container_gives_the_same_prediction(folder, tmp_path, capsys):
+    files = [save(tmp_path / f"{name}.wav", in_container(name, voice(0, rate=RATE))) for name in LOSSLESS]
+    files.append(save(tmp_path / "another.wav", in_container("flac", voice(1, rate=RATE))))
+    lines = run(capsys, "predict", folder, *files, "--format", "jsonl").out.splitlines()
+    *same, other = (json.loads(line)["probabilities"] for line in lines)
+    assert len(same) == len(LOSSLESS)
+    assert all(row == pytest.approx(same[0], abs=1e-6) for row in same)
+    assert other != pytest.approx(same[0], abs=1e-6)
 
 
 def test_an_iterator_may_refill_one_buffer(model, files):
     arrays, buffer = [soundfile.read(file, 4000, dtype="float32")[0] for file in files], np.empty(4000, np.float32)
     refilled = (np.positive(array, out=buffer) for array in arrays)
-    assert np.array_equal(chances(model.predict(refilled, rate=16_000)), chances(model.predict(arrays, rate=16_000)))
+    assert np.array_equal(
+        probabilities(model.predict(refilled, rate=16_000)), probabilities(model.predict(arrays, rate=16_000))
+    )
 
 
 def test_a_full_gpu_is_an_error_with_advice(folder, files, monkeypatch, capsys):
@@ -118,8 +131,8 @@ def test_a_long_recording_is_the_weighted_mean_of_its_segments(model, files):
     audio = np.concatenate([soundfile.read(file)[0] for file in files])
     rows = model.timeline(audio, rate=16_000, window=20)
     assert len(rows) > 1
-    mean = np.average(chances(rows), axis=0, weights=[row.end - row.start for row in rows])
-    assert np.allclose(chances(model.predict(audio, rate=16_000)), mean)
+    mean = np.average(probabilities(rows), axis=0, weights=[row.end - row.start for row in rows])
+    assert np.allclose(probabilities(model.predict(audio, rate=16_000)), mean)
 
 
 def test_prediction_needs_no_ray_deepspeed_transformers_or_hub(folder, files):
@@ -163,7 +176,7 @@ def test_a_damaged_model_is_an_error(folder, tmp_path, damage, message):
         novadist.load(tmp_path / "model")
 
 
-def test_the_card_names_classes_data_scores_and_recipe(folder):
+def test_the_card_lists_classes_data_scores_and_recipe(folder):
     card = (folder / "README.md").read_text()
     assert all(text in card for text in ("anger, disgust", "| bursts | source | 40 |", "| speech | target | 25 |"))
     assert '| adapt.method | "voting" |' in card
@@ -198,7 +211,9 @@ def test_a_manifest_picks_a_channel(folder, model, tmp_path, capsys):
     manifest = save(tmp_path / "calls.csv", b"path,channel\ncall.wav,1\ncall.wav,0\ncall.wav,2\n")
     found = model.predict(manifest)
     assert [row.channel for row in found] == [row.channel for row in model.timeline(manifest)] == [1, 0, 2]
-    assert np.allclose(chances(found[:2]), chances(model.predict([voice(2), voice(1)], rate=16_000)), atol=1e-5)
+    assert np.allclose(
+        probabilities(found[:2]), probabilities(model.predict([voice(2), voice(1)], rate=16_000)), atol=1e-5
+    )
     assert found[2].label == "silence"
     run(capsys, "predict", folder, manifest, "-o", tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet")["channel"].to_pylist() == [1, 0, 2]

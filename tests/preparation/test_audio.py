@@ -8,8 +8,10 @@ import scipy.signal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.audio.blocks import MAX_BYTES
-from novadist.audio.segments import AudioError, SilentAudio, condition, load_clip, read_segments
+from novadist.audio.blocks import MAX_BYTES, AudioError
+from novadist.audio.segments import SilentAudio, load_clip, read_segments
+from novadist.errors import NovadistError
+from novadist.inference.inputs import recordings_of
 from tests.preparation.sounds import encoded, ffmpeg_encoded, save, voice
 
 RATE = 48_000
@@ -36,6 +38,12 @@ def in_container(name, samples, rate=RATE):
     return (encoded if format.isupper() else ffmpeg_encoded)(samples, rate, format, codec)
 
 
+def from_array(samples, rate):
+    """An array as one clip, by the way that `Model.predict` takes. It is empty if the array is silent."""
+    (recording,) = recordings_of(samples, rate)
+    return next(recording.segments(np.inf)).audio
+
+
 def error_db(clip, expected):
     """The error relative to the signal, away from the edges."""
     middle = slice(800, min(len(clip), len(expected)) - 800)
@@ -51,7 +59,7 @@ def test_every_lossless_container_gives_the_same_bits_whatever_its_extension(nam
     samples = np.stack([voice(0, rate=RATE), voice(1, rate=RATE)], axis=1)
     clip = load_clip(save(tmp_path / "v1.2 声.MP3", in_container(name, samples)))
     assert clip.dtype == np.float32
-    np.testing.assert_array_equal(clip, condition(samples, RATE))
+    np.testing.assert_array_equal(clip, from_array(samples, RATE))
 
 
 @pytest.mark.parametrize("name", LOSSY)
@@ -70,24 +78,24 @@ def test_any_rate_and_channel_count_gives_the_signal_at_16_khz(rate, channels, t
 
 def test_what_lies_above_8_khz_is_removed_not_folded_down():
     whistle = 0.3 * np.sin(2 * np.pi * 12_000 * np.arange(RATE // 2) / RATE)
-    assert error_db(condition(voice(rate=RATE) + whistle, RATE), voice()) < -60
+    assert error_db(from_array(voice(rate=RATE) + whistle, RATE), voice()) < -60
 
 
 def test_resampling_in_blocks_leaves_no_seam():
     samples = voice(seconds=65, rate=8000)
-    error = condition(samples, 8000) - scipy.signal.resample_poly(samples, 2, 1)
+    error = from_array(samples, 8000) - scipy.signal.resample_poly(samples, 2, 1)
     assert np.abs(error[800:-800]).max() < 1e-3
 
 
 def test_edges_are_trimmed_with_a_margin_and_loudness_is_kept():
     noise = np.random.default_rng(0).normal(0, 1e-4, 16_000)
-    clip = condition(np.concatenate([noise, voice(), noise]), 16_000)
+    clip = from_array(np.concatenate([noise, voice(), noise]), 16_000)
     assert len(clip) == 8000 + 2 * 960
     np.testing.assert_array_equal(clip[960:-960], voice())
 
 
 def test_a_faint_voice_is_not_silence():
-    assert len(condition(voice() / 1000, 16_000)) == 8000
+    assert len(from_array(voice() / 1000, 16_000)) == 8000
 
 
 @pytest.mark.parametrize("gain", [5, 2**15, 2**31])
@@ -97,30 +105,30 @@ def test_samples_above_full_scale_are_turned_down_not_clipped(gain, tmp_path):
 
 
 def test_channels_are_averaged_unless_they_would_cancel():
-    np.testing.assert_array_equal(condition(np.stack([voice(), -voice()], axis=1), 16_000), voice())
-    mean = condition(np.stack([voice(1), voice(2)], axis=1), 16_000)
+    np.testing.assert_array_equal(from_array(np.stack([voice(), -voice()], axis=1), 16_000), voice())
+    mean = from_array(np.stack([voice(1), voice(2)], axis=1), 16_000)
     np.testing.assert_allclose(mean, (voice(1) + voice(2)) / 2, atol=2**-15)
 
 
 def test_integer_arrays_are_pcm():
     for dtype, scale in (np.int16, 2**15), (np.int32, 2**31):
-        np.testing.assert_array_equal(condition((voice() * scale).astype(dtype), 16_000), voice())
-    assert error_db(condition(np.round(voice() * 128 + 128).astype(np.uint8), 16_000), voice()) < -30
+        np.testing.assert_array_equal(from_array((voice() * scale).astype(dtype), 16_000), voice())
+    assert error_db(from_array(np.round(voice() * 128 + 128).astype(np.uint8), 16_000), voice()) < -30
 
 
 @pytest.mark.parametrize(
     ("samples", "rate", "message"),
     [
-        (np.zeros((2, 8000)), 16_000, "channel count"),
-        (np.zeros((2, 2, 2)), 16_000, "not an array of audio"),
-        (np.arange(8000), 16_000, "not an array of audio"),
+        (np.zeros((8000, 0)), 16_000, "channel count"),
+        (np.zeros((2, 2, 2, 2)), 16_000, "is not audio"),
+        (np.arange(8000), 16_000, "never negative"),
         (np.zeros(0), 16_000, "no audio"),
         (voice(), 16, "sample rate"),
     ],
 )
 def test_arrays_that_are_not_audio_are_refused(samples, rate, message):
-    with pytest.raises(AudioError, match=message):
-        condition(samples, rate)
+    with pytest.raises(NovadistError, match=message):
+        from_array(samples, rate)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +188,13 @@ def test_an_unusable_file_gives_its_reason(reason, tmp_path):
 @pytest.mark.parametrize("rate", [16_000, 44_100])
 def test_an_offset_or_dither_is_silence(samples, rate):
     with pytest.raises(SilentAudio):
-        condition(samples, rate)
+        load_clip(encoded(samples, rate))
+    assert not len(from_array(samples, rate))
+
+
+def test_too_many_channels_are_refused():
+    with pytest.raises(AudioError, match="channel count"):
+        load_clip(encoded(np.zeros((8000, 65))))
 
 
 def test_a_playlist_is_not_followed(tmp_path):
@@ -225,7 +239,7 @@ def test_segments_are_slices_of_the_recording_that_lose_no_sound(stretches, long
 
 @pytest.mark.parametrize("name", ["wav-PCM_16", "flac", "mp3", "vorbis", "opus", "m4a", "webm"])
 @pytest.mark.parametrize("start", [1.0, 4.0])
-def test_a_span_is_taken_from_the_right_place(name, start):
+def test_a_span_starts_at_the_right_time(name, start):
     seconds = [voice(seed, 1, RATE) for seed in range(6)]
     content = in_container(name, np.concatenate(seconds))
     (segment,) = read_segments(content, start, start + 1)
@@ -240,8 +254,8 @@ def test_a_span_is_taken_from_the_right_place(name, start):
 @given(st.sampled_from(sorted(LOSSY)), st.lists(st.tuples(st.floats(0, 1), st.integers(0, 255)), max_size=8))
 def test_a_damaged_file_gives_a_clean_clip_or_a_reason(name, changes):
     content = bytearray(in_container(name, voice(seconds=0.2, rate=RATE)))
-    for place, byte in changes:
-        content[int(place**4 * (len(content) - 1))] = byte  # mostly in the header
+    for fraction, byte in changes:
+        content[int(fraction**4 * (len(content) - 1))] = byte  # mostly in the header
     try:
         assert all(np.abs(segment.audio).max() <= 1 for segment in read_segments(bytes(content)))
     except AudioError as error:

@@ -13,9 +13,10 @@ from av.stream import Disposition
 from hypothesis import given
 from hypothesis import strategies as st
 
-from novadist.audio import containers
+from novadist.audio import demuxing
+from novadist.audio.blocks import AudioError
 from novadist.audio.decoding import decode
-from novadist.audio.segments import AudioError, load_clip, read_segments
+from novadist.audio.segments import load_clip, read_segments
 from novadist.preparation.sources.files import find_audio
 from tests.preparation.sounds import encoded, ffmpeg_encoded, save, voice
 
@@ -41,11 +42,11 @@ def beeps(times, seconds, rate=RATE):
 
 def media(kind, *tracks, stamp=lambda time: time, picture=None, offset=0, default=0):
     """`stamp` gives the timestamp of the sound packet at a time, or None to lose it. `picture` is in seconds."""
-    format, sound_codec, picture_codec = (VIDEOS | STREAMS)[kind]
+    format, audio_codec, video_codec = (VIDEOS | STREAMS)[kind]
     buffer, packets = io.BytesIO(), []
     with av.open(buffer, "w", format=format) as container:
-        video = picture_codec and container.add_stream(picture_codec, rate=25, width=16, height=16)
-        streams = [container.add_stream(sound_codec, rate=RATE, layout="mono") for _ in tracks]
+        video = video_codec and container.add_stream(video_codec, rate=25, width=16, height=16)
+        streams = [container.add_stream(audio_codec, rate=RATE, layout="mono") for _ in tracks]
         for number, stream in enumerate(streams):
             stream.disposition = Disposition.default.value if number == default else 0
         for stream, samples in zip(streams, tracks, strict=True):
@@ -66,7 +67,7 @@ def media(kind, *tracks, stamp=lambda time: time, picture=None, offset=0, defaul
     return buffer.getvalue()
 
 
-def heard(source, start=0.0, end=None):
+def onsets_and_end(source, start=0.0, end=None):
     """When each beep begins, and last when the audio ends."""
     loud = []
     for samples, rate in decode(source, start, end):
@@ -79,9 +80,9 @@ def heard(source, start=0.0, end=None):
 def assert_times(content, times, seconds, folder):
     """In the whole and in spans, on a disk and in memory."""
     for source in content, save(folder / "media", content):
-        assert heard(source) == pytest.approx([*times, seconds], abs=0.1)
+        assert onsets_and_end(source) == pytest.approx([*times, seconds], abs=0.1)
         for time in times:
-            assert heard(source, time - 0.5, time + 0.75) == pytest.approx([time, time + 0.75], abs=0.1)
+            assert onsets_and_end(source, time - 0.5, time + 0.75) == pytest.approx([time, time + 0.75], abs=0.1)
 
 
 @pytest.mark.parametrize("kind", VIDEOS | STREAMS)
@@ -89,20 +90,20 @@ def test_lost_packets_are_silence(kind, tmp_path):
     content = media(kind, beeps([1, 11], 12), stamp=lambda time: None if 3 < time < 9 else time)
     assert_times(content, [1, 11], 12, tmp_path)
     if kind != "opus":  # Ogg has a time only for each page
-        assert heard(tmp_path / "media", 6, 11.8) == pytest.approx([11, 11.8], abs=0.1)
-        assert heard(tmp_path / "media", 5, 7) == pytest.approx([7], abs=0.02)
+        assert onsets_and_end(tmp_path / "media", 6, 11.8) == pytest.approx([11, 11.8], abs=0.1)
+        assert onsets_and_end(tmp_path / "media", 5, 7) == pytest.approx([7], abs=0.02)
 
 
 @pytest.mark.parametrize("kind", VIDEOS)
 def test_sound_may_start_late_and_end_early(kind, tmp_path):
     content = media(kind, beeps([1, 4], 5), stamp=lambda time: time + 12, picture=21)
     assert_times(content, [13, 16], 21, tmp_path)
-    assert heard(tmp_path / "media", 19, 20) == pytest.approx([20], abs=0.02)
+    assert onsets_and_end(tmp_path / "media", 19, 20) == pytest.approx([20], abs=0.02)
     with pytest.raises(AudioError, match="pass the end"):
-        heard(tmp_path / "media", 30, 31)
+        onsets_and_end(tmp_path / "media", 30, 31)
 
 
-def test_what_an_edit_list_hides_is_not_heard(tmp_path):
+def test_what_an_edit_list_hides_is_not_decoded(tmp_path):
     assert_times(media("mp4", beeps([0.2, 2, 6], 7), offset=-1), [1, 5], 6, tmp_path)
 
 
@@ -132,13 +133,13 @@ def test_one_damaged_timestamp_moves_nothing(tmp_path):
 @given(st.lists(st.tuples(st.floats(0.8, 1.9), st.floats(0, 3)), max_size=3), st.floats(-0.1, 0.1))
 def test_any_gaps_and_drift_keep_the_clock(gaps, drift):
     def stamp(time):
-        return time * (1 + drift) + sum(length for place, length in gaps if time > place)
+        return time * (1 + drift) + sum(length for start, length in gaps if time > start)
 
     content = media("mkv", beeps([0.2, 2.2], 3), stamp=stamp, picture=0.04)
-    *onsets, _ = heard(content)
+    *beep_starts, _ = onsets_and_end(content)
     # Drift may put a gap into a beep, so that it seems to begin twice.
-    assert onsets[0] == pytest.approx(stamp(0.2), abs=0.08)
-    assert next(time for time in onsets if time > 1.5) == pytest.approx(stamp(2.2), abs=0.11)
+    assert beep_starts[0] == pytest.approx(stamp(0.2), abs=0.08)
+    assert next(time for time in beep_starts if time > 1.5) == pytest.approx(stamp(2.2), abs=0.11)
 
 
 def test_a_huge_gap_takes_little_memory():
@@ -153,14 +154,14 @@ def test_a_huge_gap_takes_little_memory():
     assert starts == pytest.approx([0.5, 3602], abs=0.1)
     assert peak < 30e6
     with pytest.raises(AudioError, match="too long"):
-        heard(with_gap(10**6))
+        onsets_and_end(with_gap(10**6))
 
 
 @pytest.mark.parametrize("kind", ["mp4", "mkv"])
 @pytest.mark.parametrize("default", [0, 1])
 def test_the_default_track_is_read(kind, default):
     content = media(kind, beeps([1], 3), beeps([2], 3), default=default)
-    assert heard(content) == pytest.approx([1 + default, 3], abs=0.1)
+    assert onsets_and_end(content) == pytest.approx([1 + default, 3], abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -195,8 +196,8 @@ def test_a_span_of_a_codec_that_cannot_seek_is_a_slice_of_the_whole(format, subt
 def test_other_formats_are_found_and_read(suffix, format, codec, rate, tmp_path):
     path = save(tmp_path / f"a.{suffix}", ffmpeg_encoded(beeps([1, 5], 6, rate), rate, format, codec))
     assert find_audio(tmp_path) == [path]
-    assert heard(path) == pytest.approx([1, 5, 6], abs=0.1)
-    assert heard(path, 4.5, 5.8) == pytest.approx([5, 5.8], abs=0.1)
+    assert onsets_and_end(path) == pytest.approx([1, 5, 6], abs=0.1)
+    assert onsets_and_end(path, 4.5, 5.8) == pytest.approx([5, 5.8], abs=0.1)
 
 
 @pytest.mark.parametrize(("format", "codec"), [("mp3", "libmp3lame"), ("adts", "aac"), ("mpegts", "mp2")])
@@ -219,13 +220,13 @@ def test_a_long_ogg_file_with_no_gap_has_exact_spans(tmp_path):
 
 def test_a_track_that_appears_midway_is_no_error():
     content = media("ts", beeps([1], 9)) + media("ts", beeps([1], 2), beeps([], 2))
-    assert heard(content) == pytest.approx([1, 10, 11], abs=0.1)
+    assert onsets_and_end(content) == pytest.approx([1, 10, 11], abs=0.1)
 
 
 def test_a_tag_that_is_not_utf_8_is_no_error():
     content = media("mp4", beeps([1], 2)).replace(b"Lavf", b"L\xe4\xff\xfe")
     assert not av.open(io.BytesIO(content)).metadata["encoder"].isascii()
-    assert heard(content) == pytest.approx([1, 2], abs=0.1)
+    assert onsets_and_end(content) == pytest.approx([1, 2], abs=0.1)
 
 
 def test_one_channel_is_read_alone():
@@ -241,7 +242,7 @@ def test_one_channel_is_read_alone():
 @pytest.mark.parametrize("unlisted", [False, True])
 def test_no_playlist_opens_a_file_or_an_address(unlisted, tmp_path, monkeypatch):
     if unlisted:  # as with a kind of playlist that a later FFmpeg adds
-        monkeypatch.delitem(containers.OPTIONS, "format_whitelist")
+        monkeypatch.delitem(demuxing.OPTIONS, "format_whitelist")
     monkeypatch.chdir(tmp_path)
     real = save(tmp_path / "real.ts", media("aac-ts", beeps([0], 1)))
     hls = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n"

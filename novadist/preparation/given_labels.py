@@ -10,8 +10,8 @@ from novadist.data.clips import UNLABELLED, Clips
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
 from novadist.preparation.labels import canonical_label
-from novadist.preparation.sources.manifest import COLUMNS
-from novadist.preparation.sources.tables import Row, read_table
+from novadist.preparation.sources.rows import Row
+from novadist.preparation.sources.tables import read_table
 from novadist.text import write_csv
 
 
@@ -30,39 +30,46 @@ def _class_of(row: Row, classes: list[str]) -> int:
     known = {canonical_label(name): number for number, name in enumerate(classes)}
     if (label := canonical_label(row["label"].removeprefix("'"))) not in known:
         raise NovadistError(
-            f"{row.place} has the label {row['label']!r}, and the source's classes are {', '.join(classes)}. "
+            f"{row.location} has the label {row['label']!r}, and the source's classes are {', '.join(classes)}. "
             "Use one of them, or leave the cell empty."
         )
     return known[label]
+
+
+def _clips_by_name(datasets: list[Dataset], target: Clips) -> dict[str, list[int]]:
+    """The indices of the target's clips, under both their clip names and their paths."""
+    by_name = defaultdict(list)
+    for dataset in np.unique(target.dataset):
+        numbers = np.flatnonzero(target.dataset == dataset)
+        index = datasets[dataset].index.select(["path", "checksum"]).take(target.row[numbers]).to_pydict()
+        for number, path, checksum in zip(numbers.tolist(), index["path"], index["checksum"], strict=True):
+            by_name[_clip_name(checksum)].append(number)
+            by_name[path].append(number)
+    return by_name
 
 
 def read_given_labels(
     files: tuple[Path, ...], datasets: list[Dataset], target: Clips, classes: list[str]
 ) -> np.ndarray:
     """The class of each `target` clip that the files label. A row names its clip by `clip` or, lacking that, `path`."""
-    labels, places = np.full(len(target), UNLABELLED, dtype=np.int32), defaultdict(list)
-    for position in np.unique(target.dataset) if files else ():
-        numbers = np.flatnonzero(target.dataset == position)
-        index = datasets[position].index.select(["path", "checksum"]).take(target.row[numbers]).to_pydict()
-        for number, path, checksum in zip(numbers, index["path"], index["checksum"], strict=True):
-            places[_clip_name(checksum)].append(number)
-            places[path].append(number)
+    labels = np.full(len(target), UNLABELLED, dtype=np.int32)
+    clips_by_name = _clips_by_name(datasets, target) if files else {}
     for file in files:
-        rows = [row for row in read_table(file, {"label"}, COLUMNS) if row["label"]]
+        rows = [row for row in read_table(file, "label") if row["label"]]
         if not rows:
             raise NovadistError(f"{file} has no labels yet. Fill in its `label` column.")
         for row in rows:
             name = row.get("clip", "").lower() or row.get("path", "").removeprefix("'").replace("\\", "/")
-            if name not in places:
-                fewer = any(len(datasets[i]) > (target.dataset == i).sum() for i in np.unique(target.dataset))
+            if name not in clips_by_name:
+                is_subset = any(len(datasets[i]) > (target.dataset == i).sum() for i in np.unique(target.dataset))
                 raise NovadistError(
-                    f"{row.place} names {name or 'no clip'}, which is not among the clips of data.target"
-                    + (" that are adapted to. data.target_split=all adapts to every split." if fewer else ".")
+                    f"{row.location} names {name or 'no clip'}, which is not among the clips of data.target"
+                    + (" that are adapted to. data.target_split=all adapts to every split." if is_subset else ".")
                 )
-            found, label = places[name], _class_of(row, classes)
+            found, label = clips_by_name[name], _class_of(row, classes)
             if not row.get("clip") and (len(set(target.dataset[found])) > 1 or (len(found) > 1 and row.get("start"))):
-                raise NovadistError(f"{row.place}: {name} is the path of several clips. Keep the `clip` column.")
+                raise NovadistError(f"{row.location}: {name} is the path of several clips. Keep the `clip` column.")
             if set(labels[found]) - {UNLABELLED, label}:
-                raise NovadistError(f"{row.place} gives {name} a second, different label.")
+                raise NovadistError(f"{row.location} gives {name} a second, different label.")
             labels[found] = label
     return labels

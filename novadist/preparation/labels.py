@@ -1,6 +1,6 @@
-"""One name for each emotion."""
+"""Canonical names of emotions."""
 
-import unicodedata
+from novadist.data.index import NO_LABEL, plain_keyword
 
 PAPER_CLASSES = ("anger", "disgust", "fear", "happy", "sadness")
 
@@ -18,26 +18,6 @@ SPELLINGS = {
     "surprise": ("surprised", "sur"),
 }
 CANONICAL = {spelling: name for name, others in SPELLINGS.items() for spelling in (name, *others)}
-
-# What R, pandas, databases, spreadsheets and people write in an empty cell.
-EMPTY_CELLS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "-", "–", "—"})
-NO_LABEL = EMPTY_CELLS | {"?", "unlabelled", "unlabeled"}
-# Other ways to say "not known". As labels, some of them may be classes.
-UNKNOWN = frozenset(
-    {"none", "nil", "unknown", "unk", "<unk>", "undefined", "unspecified", "missing", "not known", "not available"}
-    | {"n.a", "--", "---", "??", "???", "(null)", "(blank)", "<null>"}
-)
-
-
-def plain_keyword(text: str) -> str:
-    """Without the differences of case, width, spacing and a final full stop that typing leaves."""
-    return " ".join(unicodedata.normalize("NFKC", text).lower().split()).rstrip(". ")
-
-
-def is_placeholder(text: str) -> bool:
-    """Whether a cell only says that its value is not known."""
-    word = plain_keyword(text)
-    return word in NO_LABEL or word in UNKNOWN
 
 
 def canonical_label(text: str) -> str:

@@ -1,30 +1,31 @@
-"""Choosing the classes of a dataset, and the records that belong to them."""
+"""Choose the classes of a dataset, and the records that belong to them."""
 
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from novadist.data.index import is_placeholder, no_speaker
 from novadist.errors import NovadistError
 from novadist.preparation.corpora import CORPORA
 from novadist.preparation.label_cells import Classes, class_name, read_labels
 from novadist.preparation.labels import PAPER_CLASSES
 from novadist.preparation.sources.records import Listing, Record
-from novadist.preparation.sources.speakers import doubtful_speakers, no_speaker
 from novadist.text import counted, tally
 
 
 class Selection(NamedTuple):
     records: dict[int, Record]
-    """With canonical labels and no placeholders for speakers, by their place in the listing."""
+    """With canonical labels and no placeholders for speakers, by their index in the listing."""
     asked: list[str]
-    """The classes that the user named, if any."""
+    """The classes given in --classes, if any."""
     left_out: Counter[str]
+    """Recordings outside the chosen classes, by label."""
     notes: list[str]
 
 
 def select(listing: Listing, classes: Classes, renames: Mapping[str, str]) -> Selection:
     renames = {class_name(old): class_name(new) for old, new in renames.items()}
-    labels, label_notes = read_labels(listing.records, classes, renames)
+    labels, notes = read_labels(listing.records, classes, renames)
     found = Counter(label for record in listing.records if (label := labels.get(record.label or "")))
 
     asked = sorted(set(map(class_name, classes)) - {""}) if isinstance(classes, tuple) else []
@@ -43,20 +44,21 @@ def select(listing: Listing, classes: Classes, renames: Mapping[str, str]) -> Se
         )
 
     records, speakers = {}, {record.speaker for record in listing.records if record.speaker}
-    nobody = no_speaker(speakers)
+    unknown_speakers = no_speaker(speakers)
     for number, record in enumerate(listing.records):
         label = labels.get(record.label or "") or None
         if label is None or label in kept:
-            speaker = None if record.speaker in nobody else record.speaker
+            speaker = None if record.speaker in unknown_speakers else record.speaker
             changed = (label, speaker) != (record.label, record.speaker)
             records[number] = record._replace(label=label, speaker=speaker) if changed else record
-    for name in sorted(doubtful_speakers(speakers)):
-        label_notes.append(
+    for name in sorted(filter(is_placeholder, speakers - unknown_speakers)):
+        notes.append(
             f"The speaker {name} is taken for a person, like the others. If it means unknown, empty those cells."
         )
     left_out = Counter({label: count for label, count in found.items() if label not in kept})
-    note = (
-        f"Left out {counted(left_out.total(), 'recording')} with other labels: {tally(left_out, most=30)}. "
-        "--classes all keeps them, and --map OLD=NEW moves them into a class."
-    )
-    return Selection(records, asked, left_out, label_notes + ([note] if left_out else []))
+    if left_out:
+        notes.append(
+            f"Left out {counted(left_out.total(), 'recording')} with other labels: {tally(left_out, most=30)}. "
+            "--classes all keeps them, and --map OLD=NEW moves them into a class."
+        )
+    return Selection(records, asked, left_out, notes)

@@ -1,38 +1,39 @@
-"""Holding out whole speakers. Labels play no part."""
+"""Draw a speaker-independent held-out split. Labels play no part."""
 
 import hashlib
 from collections.abc import Sequence
 
 
 def choose_heldout(
-    speakers: Sequence[str | None], recordings: Sequence[str], checksums: Sequence[str], share: float, seed: int
+    speakers: Sequence[str | None], recordings: Sequence[str], checksums: Sequence[str], fraction: float, seed: int
 ) -> list[bool]:
-    """For each clip, whether it is held out: about `share` of them, and never all.
+    """For each clip, whether it is held out: about a `fraction` of them, and never all.
 
-    Clips with the same speaker, recording or audio stay on one side, and so does all that they link in turn.
+    Clips with the same speaker, recording or audio stay on one side, and so do chains of such clips.
     """
     groups = _linked_groups(speakers, recordings, checksums)
 
-    def rank(rows: list[int]) -> bytes:
+    def sort_key(rows: list[int]) -> bytes:
         # A hash, not a generator: the draw is the same in every version of NumPy and for every order of the rows.
         name = min(speakers[row] or checksums[row] for row in rows)
         return hashlib.sha256(f"{seed}:{name}".encode()).digest()
 
-    groups.sort(key=rank)
-    wanted, taken = share * len(speakers), 0
+    groups.sort(key=sort_key)
+    wanted, taken = fraction * len(speakers), 0
     chosen: list[list[int]] = []
     for rows in groups:
         if taken + len(rows) / 2 < wanted and len(chosen) < len(groups) - 1:
             chosen.append(rows)
             taken += len(rows)
-    if share > 0 and not chosen and len(groups) > 1:
+    if fraction > 0 and not chosen and len(groups) > 1:
         chosen.append(min(groups, key=len))
     heldout = {row for rows in chosen for row in rows}
     return [row in heldout for row in range(len(speakers))]
 
 
 def _linked_groups(*columns: Sequence[str | None]) -> list[list[int]]:
-    """The sets of rows that equal values in any column connect (union-find)."""
+    """The connected components of the rows, where an equal value in any column links two rows."""
+    # Union-find by hand, because importing SciPy's would slow the start of `prepare`.
     parent = list(range(len(columns[0])))
 
     def root(row: int) -> int:

@@ -38,7 +38,7 @@ def test_folders_can_be_declared_not_to_be_classes(tmp_path):
     assert [record.label for record in listing.records] == [None, None]
 
 
-def test_moving_a_file_to_another_class_keeps_its_place(tmp_path):
+def test_moving_a_file_to_another_class_keeps_its_position(tmp_path):
     records = list_source(folder_of(tmp_path, ["sad/1.wav", "fear/2.wav", "sad/3.wav"])).records
     assert [record.path for record in records] == ["sad/1.wav", "fear/2.wav", "sad/3.wav"]
 

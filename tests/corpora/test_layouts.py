@@ -31,11 +31,11 @@ KEYED = {
 }
 
 
-@pytest.mark.parametrize("piece", [json_rows.PIECE, 64])
+@pytest.mark.parametrize("chunk", [json_rows.CHUNK_LENGTH, 64])
 @pytest.mark.parametrize("name", KEYED)
 @pytest.mark.parametrize("where", [".", "data/x/fold_1"])
-def test_json_keyed_by_utterance(name, where, piece, tmp_path, monkeypatch):
-    monkeypatch.setattr(json_rows, "PIECE", piece)
+def test_json_keyed_by_utterance(name, where, chunk, tmp_path, monkeypatch):
+    monkeypatch.setattr(json_rows, "CHUNK_LENGTH", chunk)
     folder_of(tmp_path, ["wav/a.wav", "wav/b.wav"])
     listing = list_source(save(tmp_path / where / "m.json", json.dumps(KEYED[name], indent=2).encode()))
     assert [(record.path, record.file, record.label, record.channel) for record in listing.records] == [
@@ -69,14 +69,14 @@ NAMES = st.text('ab"\\{}[]:, \né', min_size=1, max_size=30).map(lambda text: f"
 
 
 @given(st.lists(st.fixed_dictionaries({"path": NAMES, "n": st.integers()}), min_size=1), st.integers(40, 90))
-def test_json_read_in_pieces_gives_what_the_json_module_wrote(tmp_path_factory, rows, piece):
+def test_json_read_in_chunks_gives_what_the_json_module_wrote(tmp_path_factory, rows, chunk):
     path = tmp_path_factory.mktemp("json") / "m.json"
     keyed = {f"u{number}": row for number, row in enumerate(rows)}
     for text in (json.dumps(rows), json.dumps(keyed, indent=1), "\n".join(map(json.dumps, rows))):
         path.write_text(text)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(json_rows, "PIECE", piece)
-            assert [{"path": row["path"], "n": int(row["n"])} for row in read_table(path, {"path"})] == rows
+            patch.setattr(json_rows, "CHUNK_LENGTH", chunk)
+            assert [{"path": row["path"], "n": int(row["n"])} for row in read_table(path, "path")] == rows
 
 
 def common_voice(folder, splits=("train", "dev", "test")):

@@ -14,8 +14,8 @@ from novadist.errors import NovadistError
 from novadist.preparation.labels import canonical_label
 from novadist.preparation.sources import tables
 from novadist.preparation.sources.source import list_source
+from novadist.preparation.sources.spans import TimeParser
 from novadist.preparation.sources.tables import read_table
-from novadist.preparation.sources.times import decimal_marks, parse_seconds
 
 CLEAN = "path,label,speaker,start,end\na/x.wav,anger,007,0.5,1.25\nb/é y.wav,,12,,\n"
 EXPECTED = [("a/x.wav", "anger", "007", 0.5, 1.25), ("b/é y.wav", None, "12", 0.0, None)]
@@ -132,7 +132,7 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, delimit
     path = tmp_path_factory.mktemp("table") / "t.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([("Path", "Label"), *rows])
-    assert [(row["path"], row["label"]) for row in read_table(path, {"path"})] == rows
+    assert [(row["path"], row["label"]) for row in read_table(path, "path")] == rows
 
 
 @given(st.integers(0, 4_000_000), st.sampled_from(".,"))
@@ -144,8 +144,10 @@ def test_times_in_seconds_and_on_the_clock_agree(hundredths, mark):
         f"{seconds // 3600:.0f}:{seconds // 60 % 60:02.0f}:{seconds % 60:.2f}",
     ]
     spellings = [text.translate(str.maketrans(".,", ",.")) if mark == "," else text for text in spellings]
+    times = TimeParser()
     for text in spellings:
-        assert parse_seconds(text, decimal_marks(spellings), "") == pytest.approx(seconds)
+        assert times.seconds(text, "") == pytest.approx(seconds)
+    times.check()
 
 
 def test_spellings_of_an_emotion_are_one_class():

@@ -109,7 +109,7 @@ def test_numbers_are_classes_when_whole_or_when_the_user_says_so(tmp_path):
     assert selected(path, **{"0.1": "sad", "0.2": "fear"})[0] == ["sadness", "fear"]
 
 
-def test_ties_are_told_and_votes_are_counted_after_renaming(tmp_path):
+def test_ties_are_reported_and_votes_are_counted_after_renaming(tmp_path):
     cells = [["exc", "hap", "sad"], ["sad"], ["fear"], {"unknown": 3, "sad": 1}]
     path = write(tmp_path / "m.jsonl", "label", cells)
     labels, notes = selected(path)
@@ -194,13 +194,13 @@ def test_each_side_of_a_call_is_prepared_alone(cells, call, tmp_path):
 def test_channel_numbers_without_a_0_are_never_read_silently(call, tmp_path):
     save_voice(tmp_path / "mono.wav")
     save(tmp_path / "a.m4a", ffmpeg_encoded(np.stack([voice(0), voice(1)], axis=1), 16_000, "ipod", "alac"))
-    for audio, cells, channels, said in [
+    for audio, cells, channels, warning in [
         ("a.wav", [1], [1], "from 0 all the same"),
         ("mono.wav", [1], [0], "counted from 1"),
         ("a.m4a", [2, 1], [1, 0], "counted from 1"),
     ]:
         listing = list_source(write(tmp_path / "m.csv", "channel", cells, audio=audio))
-        assert [record.channel for record in listing.records] == channels and said in listing.warnings[0]
+        assert [record.channel for record in listing.records] == channels and warning in listing.warnings[0]
     assert not list_source(write(tmp_path / "m.csv", "channel", ["right"])).warnings
 
 

@@ -1,4 +1,4 @@
-"""A source's own division is kept."""
+"""A source's own split is kept."""
 
 import json
 
@@ -39,7 +39,7 @@ def test_a_split_column(column, cells, recordings, manifest, tmp_path):
     rows = [(path, cell) for (path, *_), cell in zip(recordings, cells.split(","), strict=False)]
     summary = prepare(manifest(rows, f"path,{column}"), tmp_path / "out")
     assert summary.dataset.own_split and sides(summary.dataset) == ["train", "heldout", "heldout", "train"]
-    assert len(summary.notes) == 1 and "Kept the source's own division" in summary.notes[0]
+    assert len(summary.notes) == 1 and "Kept the source's own split" in summary.notes[0]
     again = prepare(summary.dataset.path, tmp_path / "again").dataset
     assert again.own_split and sides(again) == sides(summary.dataset)
 
@@ -63,7 +63,7 @@ def test_folders_named_by_split(folders, listed, manifest, tmp_path):
     assert dataset.classes == ([] if listed else ["fear", "sadness"])
 
 
-def test_a_known_corpus_that_was_divided(tmp_path):
+def test_a_known_corpus_in_split_folders(tmp_path):
     for number, name in enumerate(["train/03a01Wa.wav", "test/08a01Wa.wav", "test/09a01Wa.wav"]):
         save(tmp_path / "in" / name, sound(number))
     assert sides(prepare(tmp_path / "in", tmp_path / "out").dataset) == ["train", "heldout", "heldout"]
@@ -94,14 +94,14 @@ def test_files_named_by_split(name, tmp_path):
 
 
 @pytest.mark.parametrize("folders", ["ann/sad dev/sad val/sad", "test/sad test/fear", "train/sad train/fear"])
-def test_folders_that_make_no_division(folders, tmp_path):
+def test_folders_that_make_no_split(folders, tmp_path):
     for number, folder in enumerate(folders.split()):
         save_voice(tmp_path / "in" / folder / "a.wav", number)
     assert not prepare(tmp_path / "in", tmp_path / "out").dataset.own_split
 
 
 @pytest.mark.parametrize(("column", "cell"), [("split", "train"), ("subset", "speech"), ("fold", "3")])
-def test_a_column_that_makes_no_division(column, cell, recordings, manifest, tmp_path):
+def test_a_column_that_makes_no_split(column, cell, recordings, manifest, tmp_path):
     dataset = prepare(manifest([(row[0], cell) for row in recordings[:5]], f"path,{column}"), tmp_path / "out").dataset
     assert not dataset.own_split and sides(dataset).count("heldout") == 1
 
@@ -115,7 +115,7 @@ def test_an_unknown_split_is_refused_unless_a_draw_is_asked_for(column, recordin
     assert not summary.dataset.own_split and sides(summary.dataset) == ["train"] * 2 and "set aside" in summary.notes[0]
 
 
-def test_what_the_two_sides_share_is_told(novadist, recordings, manifest, tmp_path):
+def test_what_the_two_sides_share_is_reported(novadist, recordings, manifest, tmp_path):
     a, b, c = (row[0] for row in recordings[:3])
     header = "path,speaker,split"
     apart = novadist("prepare", manifest([(a, 1, "train"), (b, 2, "test")], header), tmp_path / "apart")[1]
@@ -126,7 +126,7 @@ def test_what_the_two_sides_share_is_told(novadist, recordings, manifest, tmp_pa
         assert "1 of the 3 held-out clips share their very audio" in output[1]
 
 
-def test_only_a_dataset_with_its_own_division_needs_version_2(recordings, manifest, tmp_path):
+def test_only_a_dataset_with_its_own_split_needs_version_2(recordings, manifest, tmp_path):
     for version, cell in enumerate(["", "test"], start=1):
         dataset = prepare(manifest([(recordings[0][0], cell)], "path,split"), tmp_path / f"v{version}").dataset
         assert json.loads((dataset.path / "dataset.json").read_text())["version"] == version

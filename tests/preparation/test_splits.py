@@ -10,16 +10,16 @@ CLIPS = st.lists(st.tuples(st.none() | NAMES, NAMES, NAMES), min_size=1, max_siz
 
 
 @given(CLIPS, st.floats(0, 0.99), st.integers())
-def test_nothing_straddles_and_something_is_left_to_train_on(clips, share, seed):
+def test_nothing_straddles_and_something_is_left_to_train_on(clips, fraction, seed):
     columns = list(zip(*clips, strict=True))
-    heldout = choose_heldout(*columns, share, seed)
-    assert not all(heldout) and (share > 0 or not any(heldout))
+    heldout = choose_heldout(*columns, fraction, seed)
+    assert not all(heldout) and (fraction > 0 or not any(heldout))
     for column in columns:
         sides = [{value for value, held in zip(column, heldout, strict=True) if held == side} for side in (True, False)]
         assert sides[0] & sides[1] <= {None}
 
 
-def test_the_share_is_met_and_the_seed_decides_who_but_the_order_does_not():
+def test_the_fraction_is_met_and_the_seed_decides_who_but_the_order_does_not():
     clips = [str(number) for number in range(200)]
     for speakers in ([str(number // 10) for number in range(200)], [None] * 200):
         draws = [choose_heldout(speakers, clips, clips, 0.2, seed) for seed in range(5)]

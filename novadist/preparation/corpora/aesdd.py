@@ -1,6 +1,6 @@
 """AESDD: Greek speech, named by emotion and utterance, then the speaker in brackets."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 CORPUS = Corpus(
     name="aesdd",

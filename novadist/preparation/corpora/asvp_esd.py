@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from novadist.preparation.sources.corpus import Corpus, Facts
+from novadist.preparation.corpora import Corpus, ParsedName
 
 EMOTIONS = (
     *("boredom", "neutral", "happy", "sadness", "anger", "fear", "disgust", "surprise"),
@@ -11,12 +11,12 @@ EMOTIONS = (
 
 
 class AsvpEsd(Corpus):
-    def parse(self, file: Path) -> Facts | None:
-        facts = super().parse(file)
-        if facts and "bonus" in (file.parent.name.lower(), file.parent.parent.name.lower()):
+    def parse(self, file: Path) -> ParsedName | None:
+        parsed = super().parse(file)
+        if parsed and "bonus" in (file.parent.name.lower(), file.parent.parent.name.lower()):
             # Recordings of babies. Their names do not set them apart; only the folder does.
-            return facts._replace(part="bonus")
-        return facts
+            return parsed._replace(part="bonus")
+        return parsed
 
 
 CORPUS = AsvpEsd(

@@ -1,6 +1,6 @@
 """CREMA-D: English speech, named ACTOR_SENTENCE_EMOTION_LEVEL."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 CORPUS = Corpus(
     name="crema-d",

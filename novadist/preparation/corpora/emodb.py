@@ -1,6 +1,6 @@
 """Emo-DB: German speech, named by speaker, text, emotion and version."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 CORPUS = Corpus(
     name="emodb",

@@ -1,6 +1,6 @@
 """EmoGator: non-verbal bursts in 30 categories, named SPEAKER-CATEGORY-TAKE."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 # Amusement (laughter) is our "happy". Elation, ecstasy and the like stay classes of their own.
 CATEGORIES = (

@@ -1,6 +1,6 @@
 """JNV: Japanese non-verbal vocalisations, named SPEAKER_EMOTION_NUMBER_SESSION."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 CORPUS = Corpus(
     name="jnv",

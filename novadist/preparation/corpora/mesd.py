@@ -1,6 +1,6 @@
 """MESD: single words in Mexican Spanish, named EMOTION_VOICE_WORDLIST_WORD."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 CORPUS = Corpus(
     name="mesd",

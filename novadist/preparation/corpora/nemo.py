@@ -1,6 +1,6 @@
 """nEMO: Polish speech, named SPEAKER_EMOTION_SENTENCE. It has no disgust."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 CORPUS = Corpus(
     name="nemo",

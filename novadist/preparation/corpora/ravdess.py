@@ -1,6 +1,6 @@
 """RAVDESS: English speech and song, named 03-CHANNEL-EMOTION-INTENSITY-STATEMENT-REPETITION-ACTOR."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 EMOTIONS = ("neutral", "calm", "happy", "sadness", "anger", "fear", "disgust", "surprise")
 

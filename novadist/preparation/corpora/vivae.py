@@ -1,6 +1,6 @@
 """VIVAE: non-verbal vocalisations, named SPEAKER_EMOTION_INTENSITY_ITEM."""
 
-from novadist.preparation.sources.corpus import Corpus
+from novadist.preparation.corpora import Corpus
 
 CORPUS = Corpus(
     name="vivae",

@@ -1,4 +1,4 @@
-"""Sources that hold their audio inside: WebDataset shards and Parquet files. Nothing in them is run or unpickled."""
+"""Sources with embedded audio: WebDataset shards and Parquet files. Nothing in them is run or unpickled."""
 
 import itertools
 import json
@@ -9,9 +9,10 @@ from typing import IO, Any, NamedTuple
 
 from novadist.errors import NovadistError
 from novadist.preparation.sources.files import is_audio
-from novadist.preparation.sources.manifest import COLUMNS, RowReader, read_manifest
+from novadist.preparation.sources.manifest import ListingBuilder, read_manifest
+from novadist.preparation.sources.parquet import Cell, audio_column, parquet_rows
 from novadist.preparation.sources.records import Listing, Record, check_count
-from novadist.preparation.sources.tables import Row, make_row
+from novadist.preparation.sources.rows import COLUMNS, Row
 
 MAX_FIELD_BYTES, MAX_MEMBER_BYTES = 2**20, 2**30
 FIELDS = ("label", "speaker", "language", "channel", "split")
@@ -20,7 +21,7 @@ FIELD_SUFFIXES = {name for column in FIELDS for name in (column, *COLUMNS[column
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """Where in a tar file one recording lies."""
+    """Reads one recording from a tar file."""
 
     offset: int
     size: int
@@ -33,39 +34,36 @@ class Member:
             return tar.read(self.size)
 
 
-class Entry(NamedTuple):
+class TarEntry(NamedTuple):
     name: str
     offset: int
     size: int
 
 
 def read_parquet(file: Path, name: str) -> Listing:
-    """`name` is how the user knows the file."""
-    # Imported here so that other sources do not wait for pyarrow.
-    from novadist.preparation.sources.parquet import Cell, audio_column, parquet_rows
-
-    column = audio_column(file)
-    rows = (make_row(cells, place, COLUMNS) for place, cells in parquet_rows(file, COLUMNS))
+    """`name` goes before each record's path. A file with no embedded audio is read as a manifest."""
+    column, rows = audio_column(file), parquet_rows(file)
     if column is None:
         if not any(row.get("path") for row in rows):
             raise NovadistError(f"{file} has neither a column of paths nor one of encoded audio files.")
         return read_manifest(file)
-    reader, on_disk = RowReader("parquet"), str(file)
+    builder, on_disk = ListingBuilder("parquet"), str(file)
     for number, row in enumerate(rows):
         path = f"{name}/{number}/{row.get('path', '')}".rstrip("/")
-        reader.add(Record(path, on_disk, extract=Cell(column, number)), row)
-    return reader.listing()
+        builder.add(Record(path, on_disk, extract=Cell(column, number)), row)
+    return builder.finish()
 
 
 def read_shard(file: Path, name: str) -> Listing:
     """A sample's fields come from KEY.json, and from text members such as KEY.cls and KEY.speaker."""
-    reader, samples = RowReader("webdataset"), dict[str, list[Entry]]()
+    # Not webdataset's reader: it gives no offsets, and a shard that is cut between members reads short with no error.
+    builder, samples = ListingBuilder("webdataset"), dict[str, list[TarEntry]]()
     try:
         with tarfile.open(file, "r:", encoding="utf-8", errors="backslashreplace") as tar, file.open("rb") as raw:
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
                 if member.isfile() and not Path(member.name).name.startswith("."):
-                    entry = Entry(member.name, member.offset_data, member.size)
+                    entry = TarEntry(member.name, member.offset_data, member.size)
                     samples.setdefault(_sample_key(member.name), []).append(entry)
                     check_count(len(samples), file)
             # tarfile takes a cut between two members, or a damaged header, for the end.
@@ -73,12 +71,12 @@ def read_shard(file: Path, name: str) -> Listing:
             if raw.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError("it is cut short or damaged")
             for key in list(samples):
-                _read_sample(raw, samples.pop(key), file, name, reader)
+                _read_sample(raw, samples.pop(key), file, name, builder)
     except tarfile.TarError as error:
         advice = "Unpack it, or copy it again: shards must be whole, uncompressed tar files."
         raise NovadistError(f"{file} cannot be read as a shard ({error}). {advice}") from error
-    listing = reader.listing()
-    listing.notes.clear()  # samples carry many fields, and nobody typed them
+    listing = builder.finish()
+    listing.notes.clear()  # unused fields are normal in shards, and not a sign of a typing error
     return listing
 
 
@@ -90,7 +88,7 @@ def _sample_key(name: str) -> str:
     return "/".join([folder, first, *middle])
 
 
-def _read_sample(raw: IO[bytes], members: list[Entry], file: Path, name: str, reader: RowReader) -> None:
+def _read_sample(raw: IO[bytes], members: list[TarEntry], file: Path, name: str, builder: ListingBuilder) -> None:
     cells: dict[str, Any] = {}
     problem = None
     for member in members:
@@ -102,10 +100,10 @@ def _read_sample(raw: IO[bytes], members: list[Entry], file: Path, name: str, re
                 cells.update(json.loads(text).items() if field == "json" else {field: text})
             except (ValueError, AttributeError, RecursionError):
                 problem = f"its fields cannot be read ({member.name})"
-    row = make_row(cells, f"{name}/{members[0].name}", COLUMNS)
-    sounds = [member for member in members if is_audio(Path(member.name))]
-    if not sounds:
-        reader.add(Record(row.place, str(file), problem="the sample has no audio file"), Row({}, row.place))
-    for member in sounds:
+    row = Row(cells, f"{name}/{members[0].name}")
+    audio = [member for member in members if is_audio(Path(member.name))]
+    if not audio:
+        builder.add(Record(row.location, str(file), problem="the sample has no audio file"), Row({}, row.location))
+    for member in audio:
         extract = Member(member.offset, member.size)
-        reader.add(Record(f"{name}/{member.name}", str(file), extract=extract, problem=problem), row)
+        builder.add(Record(f"{name}/{member.name}", str(file), extract=extract, problem=problem), row)

@@ -1,4 +1,4 @@
-"""Finding the files in a folder."""
+"""Find the audio files in a folder."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ AUDIO_SUFFIXES = SOUND_SUFFIXES | VIDEO_SUFFIXES
 
 
 def is_audio(path: Path) -> bool:
-    """Whether the name is that of a recording, with or without a picture."""
+    """Whether the extension is that of an audio or video file."""
     return path.suffix.lower() in AUDIO_SUFFIXES
 
 
@@ -33,13 +33,15 @@ def find_audio(folder: Path) -> list[Path]:
     return [path for path in find_files(folder) if is_audio(path)]
 
 
-def find_files(folder: Path, above: frozenset[Path] = frozenset(), hidden: list[Path] | None = None) -> Iterator[Path]:
-    """Every visible file, in sorted order. Links are followed, except back into a folder `above`.
+def find_files(
+    folder: Path, ancestors: frozenset[Path] = frozenset(), hidden: list[Path] | None = None
+) -> Iterator[Path]:
+    """Every visible file, in sorted order. Links are followed, except back into one of the `ancestors`.
 
-    The hidden files and folders that it comes across are added to `hidden`.
+    Hidden files and folders are appended to `hidden`.
     """
     real = folder.resolve()
-    if real in above:
+    if real in ancestors:
         return
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
@@ -48,11 +50,11 @@ def find_files(folder: Path, above: frozenset[Path] = frozenset(), hidden: list[
             if hidden is not None:
                 hidden.append(folder / entry.name)
         elif entry.is_dir():
-            yield from find_files(folder / entry.name, above | {real}, hidden)
+            yield from find_files(folder / entry.name, ancestors | {real}, hidden)
         else:
             yield folder / entry.name
 
 
-def shown_path(file: Path, folder: Path) -> str:
-    """The path of a file that `find_files(folder)` gave, from that folder, as text that any format can store."""
+def relative_path(file: Path, folder: Path) -> str:
+    """The path from `folder` to a file below it, with bytes that are not UTF-8 escaped so that it can be stored."""
     return os.fsencode("/".join(file.parts[len(folder.parts) :])).decode(errors="backslashreplace")

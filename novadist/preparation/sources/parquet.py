@@ -1,6 +1,7 @@
-"""Parquet files: as tables of text, and with the audio inside, as Hugging Face publishes them."""
+"""Read Parquet files as Hugging Face publishes them: metadata, class names and embedded audio."""
 
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,11 +14,11 @@ import pyarrow.parquet as pq
 
 from novadist.errors import NovadistError
 from novadist.preparation.sources.records import check_count
-from novadist.preparation.sources.tables import Aliases, column_names
+from novadist.preparation.sources.rows import COLUMNS, Row, standard_names
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             yield file
@@ -31,62 +32,59 @@ def _binary_columns(file: pq.ParquetFile) -> list[str]:
 
 def audio_column(path: Path) -> str | None:
     """The column that holds encoded audio, such as `audio.bytes`."""
-    with _opened(path) as file:
+    with _open_parquet(path) as file:
         columns = set(_binary_columns(file)) & _filled_columns(file)
     return min(sorted(columns), key=lambda name: "audio" not in name.lower(), default=None)
 
 
 def _filled_columns(file: pq.ParquetFile) -> set[str]:
-    """Those not known to be all null. Hugging Face leaves `audio.bytes` so when it stores only paths."""
+    """The columns that are not known to be all null. Hugging Face leaves `audio.bytes` so when it stores only paths."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     chunks = (group.column(number) for group in groups for number in range(group.num_columns))
     return {chunk.path_in_schema for chunk in chunks if not chunk.statistics or chunk.statistics.num_values}
 
 
-def parquet_rows(path: Path, aliases: Aliases) -> Iterator[tuple[str, dict[str, Any]]]:
+def parquet_rows(path: Path) -> Iterator[Row]:
     """Each row without its binary columns, with class numbers replaced by their names."""
-    with _opened(path) as file:
+    with _open_parquet(path) as file:
         check_count(file.metadata.num_rows, path)
-        tops, binary = file.schema_arrow.names, _binary_columns(file)
-        # Other lists, such as samples or embeddings, may be huge.
-        lists = [
-            top
-            for top, name in zip(tops, column_names(tops, aliases), strict=True)
-            if name in aliases.keys() - {"path"}
-        ]
-        flat = [leaf.path for leaf in file.schema if leaf.path not in binary and leaf.max_repetition_level == 0]
-        columns = lists + [leaf for leaf in flat if leaf.partition(".")[0] not in lists]
-        unread = dict.fromkeys(set(tops) - {leaf.partition(".")[0] for leaf in (*columns, *binary)} - set(columns))
-        features = {column: feature for column, feature in _features(file).items() if column in lists}
-        naming = {column: _naming(file, column, feature) for column, feature in features.items()}
+        names, binary = file.schema_arrow.names, _binary_columns(file)
+        # Only the standard columns are read whole. Lists in the others, such as samples or embeddings, may be huge.
+        standard = dict(zip(names, standard_names(*names), strict=True))
+        whole = [name for name in names if standard[name] in COLUMNS.keys() - {"path"}]
+        scalars = [leaf.path for leaf in file.schema if leaf.path not in binary and leaf.max_repetition_level == 0]
+        columns = whole + [leaf for leaf in scalars if leaf.partition(".")[0] not in whole]
+        unread = dict.fromkeys(set(names) - {leaf.partition(".")[0] for leaf in (*columns, *binary)} - set(columns))
+        features = _features(file)
+        decoders = {name: _label_decoder(file, name, features[name]) for name in whole if name in features}
         rows = (row for batch in file.iter_batches(4096, columns=columns) for row in batch.to_pylist())
         for number, row in enumerate(rows, start=1):
-            row.update({column: named(row[column]) for column, named in naming.items()})
-            yield f"{path}, row {number}", row | unread
+            row.update({name: decode(row[name]) for name, decode in decoders.items()})
+            yield Row(row | unread, f"{path}, row {number}")
 
 
 def _features(file: pq.ParquetFile) -> dict[str, Any]:
     """Hugging Face's description of each column."""
-    described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-    return dict(described.get("info", {}).get("features", {}))
+    metadata = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    return dict(metadata.get("info", {}).get("features", {}))
 
 
 def _item_feature(feature: Any) -> Any:
-    """What a list holds, in each way that Hugging Face has written it."""
+    """The feature of a list's items, in any of the ways that Hugging Face has written it."""
     if isinstance(feature, list):
         return feature[0] if feature else None
     return feature.get("feature", feature) if isinstance(feature, dict) else None
 
 
-def _named(value: Any, feature: Any) -> Any:
+def _with_class_names(value: Any, feature: Any) -> Any:
     """The value with the numbers of a ClassLabel, at any depth, replaced by their names. -1 is no label."""
     feature = _item_feature(feature)
     if not isinstance(feature, dict):
         return value
     if isinstance(value, list):
-        return [_named(item, feature) for item in value]
+        return [_with_class_names(item, feature) for item in value]
     if isinstance(value, dict):
-        return {key: _named(item, feature.get(key)) for key, item in value.items()}
+        return {key: _with_class_names(item, feature.get(key)) for key, item in value.items()}
     if isinstance(value, int) and isinstance(names := feature.get("names"), list):
         if value >= len(names):
             raise NovadistError(f"A label is class number {value}, and its Parquet file names only {len(names)}.")
@@ -94,11 +92,11 @@ def _named(value: Any, feature: Any) -> Any:
     return value
 
 
-def _naming(file: pq.ParquetFile, column: str, feature: Any) -> Callable[[Any], Any]:
-    """What puts names to a column's cells. Its lists may hold class numbers, or a 0 or 1 for each class."""
+def _label_decoder(file: pq.ParquetFile, column: str, feature: Any) -> Callable[[Any], Any]:
+    """A function that puts class names in a column's cells. Lists may hold class numbers, or be one-hot."""
     item = _item_feature(feature)
     names = item.get("names") if isinstance(item, dict) and item is not feature else None
-    by_number = functools.partial(_named, feature=feature)
+    by_number = functools.partial(_with_class_names, feature=feature)
     if not isinstance(names, list) or len(names) < 2:
         return by_number
     one_hot = True
@@ -114,7 +112,7 @@ def _naming(file: pq.ParquetFile, column: str, feature: Any) -> Callable[[Any], 
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """Where in a Parquet file one recording lies."""
+    """Reads one recording from a Parquet file."""
 
     column: str
     row: int
@@ -124,7 +122,7 @@ class Cell:
 
 
 class _Cursor:
-    """Reads a column's cells going forward, so that a row group is neither held whole nor decoded once a cell."""
+    """Reads a column's cells in order, so that a row group is neither held whole nor decoded again for each cell."""
 
     def __init__(self, file: str, column: str) -> None:
         self.file, self.column = file, column
@@ -134,15 +132,13 @@ class _Cursor:
     def read(self, row: int) -> bytes:
         if self.next_row is None or row < self.next_row:
             self.cells, self.next_row = self._cells_from(row), row
-        passed, self.next_row = row - self.next_row, None  # None, so that a failed read starts afresh
-        for _ in range(passed):
-            next(self.cells)
-        cell = next(self.cells)
+        skipped, self.next_row = row - self.next_row, None  # None, so that the read after a failed one starts afresh
+        cell = next(itertools.islice(self.cells, skipped, None))
         self.next_row = row + 1
         return cell
 
     def _cells_from(self, first: int) -> Iterator[bytes]:
-        with _opened(Path(self.file)) as file:
+        with _open_parquet(Path(self.file)) as file:
             row = 0
             for group in range(file.num_row_groups):
                 if row + (size := file.metadata.row_group(group).num_rows) <= first:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, PlainValidator
 
-from novadist.storage.paths import AnyPath, as_path
+from novadist.storage.paths import AnyPath, as_path, is_local
 
 T = TypeVar("T")
 
@@ -26,21 +26,20 @@ Listed = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 """One value or a list of them."""
 
 
-def _located(value: Any) -> AnyPath:
+def _absolute_path(value: Any) -> AnyPath:
     if not isinstance(value, str | AnyPath):
         raise ValueError("Input should be a folder or an s3:// address")
-    place = as_path(value)
-    return place.expanduser().resolve() if isinstance(place, Path) else place
+    return as_path(value).expanduser().resolve()
 
 
-def _on_disk(value: Any) -> Path:
-    if isinstance(place := _located(value), Path):
-        return place
+def _local_path(value: Any) -> Path:
+    if is_local(path := _absolute_path(value)):
+        return path
     raise ValueError("This must be a file on a disk")
 
 
-LocalFile = Annotated[Path, PlainValidator(_on_disk), PlainSerializer(str, when_used="json")]
+LocalFile = Annotated[Path, PlainValidator(_local_path), PlainSerializer(str, when_used="json")]
 """A path made absolute, for what only the command itself reads."""
 
-Location = Annotated[AnyPath, PlainValidator(_located), PlainSerializer(str, when_used="json")]
+Location = Annotated[AnyPath, PlainValidator(_absolute_path), PlainSerializer(str, when_used="json")]
 """An s3:// address, or a path made absolute, since workers run in other folders than the command."""

@@ -1,1 +1,1 @@
-"""Audio, shards and their index, batch plans and cached features."""
+"""Reading prepared datasets: shards, the index, the sampler and the feature cache."""

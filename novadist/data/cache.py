@@ -55,7 +55,7 @@ class FeatureCache:
         self._starts = np.concatenate([[0], (self._window_frames * windows.counts(samples)).cumsum()])
         self._mapped = functools.lru_cache(maxsize=4096)(self._map)
         self._whole: dict[int, bool] = {}
-        self._shares = True
+        self._uploads = True
 
     def _rows(self, chunk: int) -> range:
         return range(chunk * CHUNK_CLIPS, min((chunk + 1) * CHUNK_CLIPS, len(self.dataset)))
@@ -77,7 +77,7 @@ class FeatureCache:
             return False
 
     def _name(self, chunk: int) -> bytes:
-        """The checksum covers it too, so that a chunk in another's place does not pass."""
+        """The checksum covers it too, so that a chunk under another's name does not pass."""
         return f"{self.folder.name} {chunk}".encode()
 
     def is_whole(self, chunk: int) -> bool:
@@ -115,11 +115,11 @@ class FeatureCache:
                 file.write(frames)
                 file.write(zlib.crc32(frames, zlib.crc32(self._name(chunk))).to_bytes(_CHECKSUM_BYTES))
         self._whole[chunk] = True
-        if self.store and self._shares:
+        if self.store and self._uploads:
             try:
                 (self.store / path.name).upload(path)
             except StoreError as error:  # this run has its copy
-                self._shares = False
+                self._uploads = False
                 log.warning("The features of %s stay on this machine. %s", self.dataset.path, error)
 
     def drop(self, chunk: int) -> None:

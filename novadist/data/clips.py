@@ -12,6 +12,8 @@ from novadist.data.dataset import Dataset
 
 
 class Windows:
+    """How clips over `max_seconds` are cut into windows of that length."""
+
     def __init__(self, max_seconds: float) -> None:
         self.size = round(max_seconds * SAMPLE_RATE)
 
@@ -45,7 +47,7 @@ class Clips:
     window: np.ndarray
     """Which of the clip's windows is meant."""
     number: np.ndarray
-    """The clip's place in the set that `numbered` was called on."""
+    """The clip's position in the set that `numbered` was called on."""
 
     def __len__(self) -> int:
         return len(self.row)

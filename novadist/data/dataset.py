@@ -1,4 +1,4 @@
-"""A dataset heard through white noise."""
+"""A prepared dataset: its description, its index and its clips."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +12,7 @@ from novadist.data.index import read_index
 from novadist.data.shards import check_shard, read_clip
 from novadist.errors import NovadistError
 from novadist.storage.files import read_description
-from novadist.storage.paths import AnyPath, absolute, as_path, file_sizes
-from novadist.storage.s3 import S3Path
+from novadist.storage.paths import AnyPath, as_path, filesystem, is_local
 
 VERSION = 2
 SHARDS = "shards"
@@ -28,7 +27,7 @@ class Dataset:
     """What `read` does to the stored audio, if anything."""
 
     def __init__(self, path: AnyPath | str) -> None:
-        self.path = absolute(as_path(path))
+        self.path = as_path(path).absolute()
         advice = f"Make one from it with: novadist prepare {path} OUT"
         if (self.path / UNFINISHED).is_dir():
             advice = "Its preparation did not finish. Run the same novadist prepare command again."
@@ -38,10 +37,11 @@ class Dataset:
             self.fingerprint: str = description["fingerprint"]
             self.corpus: str = description["corpus"]
             self.own_split: bool = description.get("own_split", False)
-            """Whether the source's own division decided what is held out, and not a draw of speakers."""
+            """Whether the source's own split decided what is held out, and not a draw of speakers."""
             self._clips: int = description["clips"]
             self._shards = {shard["name"]: self.path / shard["name"] for shard in description["shards"]}
-            sizes = {f"{SHARDS}/{name}": size for name, size in file_sizes(self.path / SHARDS).items()}
+            found = filesystem(self.path).file_sizes(self.path / SHARDS)
+            sizes = {f"{SHARDS}/{name}": size for name, size in found.items()}
             for shard in description["shards"]:
                 check_shard(self._shards[shard["name"]], sizes.get(shard["name"]), shard["bytes"])
         except (KeyError, TypeError) as error:
@@ -63,22 +63,22 @@ class Dataset:
 
     def read(self, row: int) -> np.ndarray:
         """One clip as float32 samples, checked against its checksum. Safe to call from several threads."""
-        shard, *place = (self.index[name][int(row)].as_py() for name in ("shard", "offset", "size", "checksum"))
+        shard, *location = (self.index[name][int(row)].as_py() for name in ("shard", "offset", "size", "checksum"))
         if shard not in self._shards:
             raise NovadistError(f"The index of {self.path} is damaged: it names an unknown shard, {shard!r}.")
-        return read_clip(self._shards[shard], *place)
+        return read_clip(self._shards[shard], *location)
 
 
 def read_clips(wanted: Sequence[tuple[Dataset, int]]) -> list[np.ndarray]:
     """The clip in each dataset's row. Those on S3 are fetched side by side, since each request mostly waits."""
-    if not any(isinstance(dataset.path, S3Path) for dataset, _ in wanted):
+    if all(is_local(dataset.path) for dataset, _ in wanted):
         return [dataset.read(row) for dataset, row in wanted]
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         return list(pool.map(lambda pair: pair[0].read(pair[1]), wanted))
 
 
 class NoisyDataset(Dataset):
-    """A clip's noise is seeded by its checksum, so all runs, seeds and workers hear the same audio."""
+    """Adds white noise, seeded by each clip's checksum, so that all runs, seeds and workers get the same audio."""
 
     def __init__(self, path: AnyPath, snr: float) -> None:
         super().__init__(path)

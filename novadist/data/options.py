@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from novadist.options import Listed, LocalFile, Location, Options
+from novadist.storage.paths import is_local
 from novadist.storage.s3 import S3Path
 from novadist.storage.settings import local_cache_folder
 
@@ -41,8 +42,8 @@ class DataOptions(Options):
     @property
     def cache_folder(self) -> Path:
         """Features are read from a disk, even those that come from S3."""
-        return self.cache_dir if isinstance(self.cache_dir, Path) else local_cache_folder()
+        return self.cache_dir if is_local(self.cache_dir) else local_cache_folder()
 
     @property
     def cache_store(self) -> S3Path | None:
-        return self.cache_dir if isinstance(self.cache_dir, S3Path) else None
+        return None if is_local(self.cache_dir) else self.cache_dir

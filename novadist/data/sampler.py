@@ -33,7 +33,7 @@ def prefetched(
 
 
 class Stream:
-    """Endless batches from shuffled passes over some clips. `name` keeps the streams of one seed apart.
+    """Endless batches from shuffled epochs over some clips. `name` keeps the streams of one seed apart.
 
     Batches are never grouped by length: length goes with emotion, and Sinkhorn assumes a fair draw.
     """
@@ -41,32 +41,35 @@ class Stream:
     def __init__(self, clips: Clips, batch_size: int, windows: Windows, seed: int, name: int) -> None:
         self.clips, self.windows, self.key = clips, windows, (seed, name)
         self.batch_size = min(batch_size, len(clips))
-        self.steps_per_pass = -(-len(clips) // batch_size)
+        self.steps_per_epoch = -(-len(clips) // batch_size)
         self._shuffled = (-1, np.zeros(0, dtype=np.int64))
+
+    def _random(self, purpose: int, count: int) -> np.random.Generator:
+        return np.random.default_rng([*self.key, purpose, count])
 
     def batch(self, step: int) -> Clips:
         if not self.batch_size:
             return self.clips
-        lap, place = divmod(step, self.steps_per_pass)
+        epoch, position = divmod(step, self.steps_per_epoch)
         shuffled = self._shuffled
-        if shuffled[0] != lap:
-            shuffled = self._shuffled = (lap, np.random.default_rng([*self.key, 0, lap]).permutation(len(self.clips)))
-        # A pass's last batch is filled up from its first, so that every batch has one size and no clip twice.
-        chosen = self.clips[shuffled[1].take(place * self.batch_size + np.arange(self.batch_size), mode="wrap")]
-        window = np.random.default_rng([*self.key, 1, step]).integers(self.windows.counts(chosen.samples))
+        if shuffled[0] != epoch:
+            shuffled = self._shuffled = (epoch, self._random(0, epoch).permutation(len(self.clips)))
+        # An epoch's last batch is filled up from its first, so that every batch has one size and no clip twice.
+        chosen = self.clips[shuffled[1].take(position * self.batch_size + np.arange(self.batch_size), mode="wrap")]
+        window = self._random(1, step).integers(self.windows.counts(chosen.samples))
         return replace(chosen, window=window)
 
 
-def partition(durations: np.ndarray, hands: int) -> list[np.ndarray]:
-    """The positions, in order, that each of `hands` takes, such that all hold about as much audio."""
-    if hands == 1:
+def partition(durations: np.ndarray, ranks: int) -> list[np.ndarray]:
+    """The positions, in order, that each of `ranks` takes, such that all hold about as much audio."""
+    if ranks == 1:
         return [np.arange(len(durations))]
-    loads = [(0, hand) for hand in range(hands)]
-    taker = np.zeros(len(durations), dtype=np.int64)
+    loads = [(0, rank) for rank in range(ranks)]
+    owner = np.zeros(len(durations), dtype=np.int64)
     for position in np.argsort(-durations, kind="stable"):
-        load, taker[position] = loads[0]
+        load, owner[position] = loads[0]
         heapq.heapreplace(loads, (load + int(durations[position]), loads[0][1]))
-    return [np.flatnonzero(taker == hand) for hand in range(hands)]
+    return [np.flatnonzero(owner == rank) for rank in range(ranks)]
 
 
 def sample(clips: Clips, groups: np.ndarray, most: int, seed: int) -> Clips:

@@ -1,12 +1,14 @@
-"""The shards' bytes: all that writes or reads them."""
+"""Writing WebDataset shards, and reading single clips from them."""
 
+import functools
 import hashlib
 import io
 import json
 import tarfile
+import threading
 import wave
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,14 @@ import numpy as np
 
 from novadist.audio.segments import FULL_SCALE, SAMPLE_RATE
 from novadist.errors import NovadistError
-from novadist.storage.downloads import downloads
 from novadist.storage.files import atomic
-from novadist.storage.paths import AnyPath
+from novadist.storage.paths import AnyPath, is_local
 from novadist.storage.s3 import S3Path
+from novadist.storage.settings import download_limit_bytes, local_cache_folder
 
 WAV_HEADER_BYTES = 44
+# Each process measures the download cache after it has added this fraction of the limit, and makes room for as much.
+_SLACK = 1 / 16
 
 
 def encode_wav(audio: np.ndarray) -> bytes:
@@ -67,25 +71,72 @@ def check_shard(shard: AnyPath, found: int | None, size: int) -> None:
         raise _damaged(shard, f"it has {found:,} bytes, not {size:,}")
 
 
+class DownloadCache:
+    """Clips from S3, kept on the local disk up to a limit, so that a second epoch need not fetch them.
+
+    Processes use the folder with no lock, so a file may be torn or gone: callers check its checksum.
+    """
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder, self.limit = folder, limit
+        self._room, self._lock = 0.0, threading.Lock()
+
+    def _path(self, name: str) -> Path:
+        return self.folder / name[:2] / name
+
+    def get(self, name: str) -> bytes | None:
+        try:
+            return self._path(name).read_bytes()
+        except OSError:
+            return None
+
+    def put(self, name: str, content: bytes) -> None:
+        if len(content) > _SLACK * self.limit:
+            return
+        with self._lock, suppress(OSError):  # a full or read-only disk only makes the run slower
+            if len(content) > self._room:
+                self._drop_oldest()
+                self._room = _SLACK * self.limit
+            self._room -= len(content)
+            self._path(name).parent.mkdir(parents=True, exist_ok=True)
+            self._path(name).write_bytes(content)
+
+    def _drop_oldest(self) -> None:
+        files = []
+        for path in self.folder.glob("*/*"):
+            with suppress(FileNotFoundError):
+                found = path.stat()
+                files.append((found.st_mtime_ns, found.st_size, path))
+        kept = 0
+        for _, size, path in sorted(files, reverse=True):
+            kept += size
+            if kept > (1 - _SLACK) * self.limit:
+                path.unlink(missing_ok=True)
+
+
+_download_cache = functools.cache(DownloadCache)
+
+
 def _fetch(shard: S3Path, offset: int, size: int, expected_checksum: str) -> bytes:
     """Clip by clip: batches are drawn from all shards at once, so whole shards would push each other out."""
     name = checksum(expected_checksum.encode())  # an index is anyone's text, and must not choose a path
-    wav = downloads().get(name)
+    cache = _download_cache(local_cache_folder() / "downloads", download_limit_bytes())
+    wav = cache.get(name)
     if wav is None or checksum(wav) != expected_checksum:
         wav = shard.read_range(offset, size)
-        downloads().put(name, wav)
+        cache.put(name, wav)
     return wav
 
 
 def read_clip(shard: AnyPath, offset: int, size: int, expected_checksum: str) -> np.ndarray:
     try:
-        if isinstance(shard, S3Path):
-            wav = _fetch(shard, offset, size, expected_checksum)
-        else:
+        if is_local(shard):
             # Opened for each read, so that threads and forked processes share no position.
             with shard.open("rb") as file:
                 file.seek(offset)
                 wav = file.read(size)
+        else:
+            wav = _fetch(shard, offset, size, expected_checksum)
     except OSError as error:
         raise NovadistError(f"The shard {shard} cannot be read: {error.strerror or error}.") from error
     if checksum(wav) != expected_checksum:

@@ -20,8 +20,8 @@ from novadist.data.dataset import Dataset, read_clips
 
 # In hundredths of a decibel. Under this, rounding to 16 bits decides the level.
 FLOOR = -8000
-LEAST_FRAMES = 4
-# Two cuts of one sound differ by far less than this share of a usual step from frame to frame, and two sounds by more.
+MIN_FRAMES = 4
+# Two cuts of one sound differ by far less than this fraction of a usual step between frames, and two sounds by more.
 TOLERANCE = 0.1
 BATCH = 64
 
@@ -37,18 +37,18 @@ def _first_samples(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     return np.rint(dataset.column("start")[rows] * SAMPLE_RATE).astype(np.int64)
 
 
-def frame_spans(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _frame_spans(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each clip's first whole frame, and the one after its last."""
     start = _first_samples(dataset, rows)
     return -(-start // FRAME), (start + dataset.column("samples")[rows]) // FRAME
 
 
-def read_contours(dataset: Dataset, rows: np.ndarray) -> Iterator[Contour]:
+def _read_contours(dataset: Dataset, rows: np.ndarray) -> Iterator[Contour]:
     stored = Dataset(dataset.path) if dataset.treatment and len(rows) else dataset  # without added noise
     clips = (
         clip for at in range(0, len(rows), BATCH) for clip in read_clips([(stored, r) for r in rows[at : at + BATCH]])
     )
-    for clip, start, first, end in zip(clips, _first_samples(dataset, rows), *frame_spans(dataset, rows), strict=True):
+    for clip, start, first, end in zip(clips, _first_samples(dataset, rows), *_frame_spans(dataset, rows), strict=True):
         power = clip[first * FRAME - start : end * FRAME - start].reshape(-1, FRAME).var(1)
         yield Contour(int(first), np.rint(1000 * np.log10(power + 1e-12)).astype(np.int16))
 
@@ -59,21 +59,21 @@ def same_sound(one: Contour, other: Contour) -> bool:
     a, b = (contour.levels[first - contour.first :].astype(np.float32) for contour in (one, other))
     a, b = a[: len(b)], b[: len(a)]
     sounding = (a > FLOOR) | (b > FLOOR)
-    if sounding.sum() < LEAST_FRAMES:
+    if sounding.sum() < MIN_FRAMES:
         return False
     gap = (a - b)[sounding]
     return bool(np.quantile(abs(gap - np.median(gap)), 0.75) < TOLERANCE * abs(np.diff(a[sounding])).mean())
 
 
 # Four hours get contours, which take 1.4 MB. A short clip counts as three seconds, since each is a read.
-SAMPLED_FRAMES, LEAST_FRAMES_COUNTED = 720_000, 150
+SAMPLED_FRAMES, MIN_COUNTED_FRAMES = 720_000, 150
 # Neighbouring spans of a recording may share half a second, or half of the shorter one, and still be different clips.
 SHARED_FRAMES = 25
-LEAST_CHECKS, LEAST_AGREEMENT = 3, 0.9
+MIN_CHECKS, MIN_AGREEMENT = 3, 0.9
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
 
-def checksum_marks(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+def _short_checksums(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """Sixty bits of each clip's checksum: few enough to store in a model, and enough never to coincide."""
     checksums = dataset.index["checksum"].take(rows).to_pylist()
     return np.array([int(checksum[:15], 16) for checksum in checksums], dtype=np.int64)
@@ -123,10 +123,10 @@ class Signatures:
     @staticmethod
     def of(dataset: Dataset, rows: np.ndarray) -> "Signatures":
         """No audio is read until a contour is needed."""
-        (paths, file), checksum = _files(dataset), checksum_marks(dataset, rows)
-        names, (first, end) = _shortest_names(paths), frame_spans(dataset, rows)
+        (paths, file), checksum = _files(dataset), _short_checksums(dataset, rows)
+        names, (first, end) = _shortest_names(paths), _frame_spans(dataset, rows)
         name, drawn, sampled = _hashed(names[n] for n in file[rows]), checksum.argsort(), np.zeros(len(rows), bool)
-        sampled[drawn] = np.maximum(end - first, LEAST_FRAMES_COUNTED)[drawn].cumsum() <= SAMPLED_FRAMES
+        sampled[drawn] = np.maximum(end - first, MIN_COUNTED_FRAMES)[drawn].cumsum() <= SAMPLED_FRAMES
         order = np.lexsort((first, name))
         return Signatures(
             np.unique(checksum),
@@ -135,7 +135,7 @@ class Signatures:
             end[order].astype(np.int32),
             sampled[order],
             max(name.count("/") for name in names) + 1,
-            lambda numbers: read_contours(dataset, rows[order[numbers]]),
+            lambda numbers: _read_contours(dataset, rows[order[numbers]]),
         )
 
     @staticmethod
@@ -164,37 +164,41 @@ class Signatures:
         )
 
     def _candidates(self, dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of a place in `rows` and a marked clip that have the same name and overlap in time."""
-        (paths, file), (first, end) = _files(dataset), frame_spans(dataset, rows)
+        """The pairs of a position in `rows` and a known clip that have the same name and overlap in time."""
+        (paths, file), (first, end) = _files(dataset), _frame_spans(dataset, rows)
         names, rank = np.unique(self.name, return_inverse=True)
-        # All files on one axis, far apart, so that two searches find the few marks near a clip.
+        # All files on one axis, far apart, so that two searches find the few candidates near a clip.
         axis, longest, pairs = (rank.astype(np.int64) << 32) + self.first, (self.end - self.first).max(), []
         for parts in range(1, self.name_parts + 1):
             name = _hashed(_tail(paths[n], parts) for n in file[rows])
-            named = np.flatnonzero(np.isin(name, names))
-            origin = np.searchsorted(names, name[named]) << 32
-            low, high = np.searchsorted(axis, [origin + first[named] - longest, origin + end[named]])
+            matched = np.flatnonzero(np.isin(name, names))
+            origin = np.searchsorted(names, name[matched]) << 32
+            low, high = np.searchsorted(axis, [origin + first[matched] - longest, origin + end[matched]])
             counts = high - low
-            pairs.append([named.repeat(counts), (high - counts.cumsum()).repeat(counts) + np.arange(counts.sum())])
-        place, mark = np.concatenate(pairs, axis=1)
-        shared = np.minimum(end[place], self.end[mark]) - np.maximum(first[place], self.first[mark])
-        shorter = np.minimum((end - first)[place], (self.end - self.first)[mark])
+            pairs.append([matched.repeat(counts), (high - counts.cumsum()).repeat(counts) + np.arange(counts.sum())])
+        query, known = np.concatenate(pairs, axis=1)
+        shared = np.minimum(end[query], self.end[known]) - np.maximum(first[query], self.first[known])
+        shorter = np.minimum((end - first)[query], (self.end - self.first)[known])
         overlap = shared > np.minimum(SHARED_FRAMES, shorter / 2)
-        return place[overlap], mark[overlap]
+        return query[overlap], known[overlap]
+
+    def _same_sounds(self, dataset: Dataset, rows: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """For each pair of a row and a sampled clip, whether their contours agree. Each contour is read once."""
+        distinct_rows, distinct_known = np.unique(rows), np.unique(known)
+        theirs = dict(zip(distinct_rows, _read_contours(dataset, distinct_rows), strict=True))
+        ours = dict(zip(distinct_known, self.contours(distinct_known), strict=True))
+        return np.array([same_sound(ours[clip], theirs[row]) for row, clip in zip(rows, known, strict=True)], bool)
 
     def find(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-        """For each of `rows`, whether it holds audio of a marked clip."""
-        found = np.isin(checksum_marks(dataset, rows), self.checksum)
+        """For each of `rows`, whether it holds audio of a known clip."""
+        found = np.isin(_short_checksums(dataset, rows), self.checksum)
         if found.all() or not len(self.name):
             return found
         rest = np.flatnonzero(~found)
-        place, mark = self._candidates(dataset, rows[rest])
-        place, sampled = rest[place], self.sampled[mark]
-        places, marks = np.unique(place[sampled]), np.unique(mark[sampled])
-        theirs = dict(zip(places, read_contours(dataset, rows[places]), strict=True))
-        ours = dict(zip(marks, self.contours(marks), strict=True))
-        same = np.array([same_sound(ours[m], theirs[p]) for p, m in zip(place[sampled], mark[sampled], strict=True)])
-        found[place[sampled][same.astype(bool)]] = True
-        if len(same) >= LEAST_CHECKS and same.mean() >= LEAST_AGREEMENT:
-            found[place[~sampled]] = True
+        query, known = self._candidates(dataset, rows[rest])
+        query, sampled = rest[query], self.sampled[known]
+        same = self._same_sounds(dataset, rows[query[sampled]], known[sampled])
+        found[query[sampled][same]] = True
+        if len(same) >= MIN_CHECKS and same.mean() >= MIN_AGREEMENT:
+            found[query[~sampled]] = True
         return found

@@ -34,8 +34,9 @@ class Task(NamedTuple):
 
     shard: str
     records: dict[int, Record]
-    """By their place in the source's listing."""
+    """By their position in the source's listing."""
     longest: float
+    """The longest clip, in seconds."""
     stamp: str
     """Changes with the records, the options, and the sizes and times of the files."""
 
@@ -52,20 +53,20 @@ class Receipt(TypedDict):
 def plan_tasks(records: dict[int, Record], longest: float) -> list[Task]:
     uses = Counter(record.file for record in records.values())
     states = {file: _size_and_time(file) for file in uses}
-    most = min(MAX_RECORDS, max(MIN_RECORDS, math.ceil(len(records) / SHARDS_WANTED)))
+    max_records = min(MAX_RECORDS, max(MIN_RECORDS, math.ceil(len(records) / SHARDS_WANTED)))
     batches: list[dict[int, Record]] = []
-    held = 0.0
+    source_bytes = 0.0
     for number, record in records.items():
-        if not batches or len(batches[-1]) >= most or held >= MAX_SOURCE_BYTES:
+        if not batches or len(batches[-1]) >= max_records or source_bytes >= MAX_SOURCE_BYTES:
             batches.append({})
-            held = 0.0
+            source_bytes = 0.0
         batches[-1][number] = record
-        held += states[record.file][0] / uses[record.file]
+        source_bytes += states[record.file][0] / uses[record.file]
 
     def stamp(batch: dict[int, Record]) -> str:
         return checksum(ascii((longest, batch, [states[record.file] for record in batch.values()])).encode())
 
-    return [Task(f"{SHARDS}/{place:06}.tar", batch, longest, stamp(batch)) for place, batch in enumerate(batches)]
+    return [Task(f"{SHARDS}/{n:06}.tar", batch, longest, stamp(batch)) for n, batch in enumerate(batches)]
 
 
 def _size_and_time(file: str) -> tuple[int, int, int]:
@@ -92,7 +93,7 @@ def _receipt_path(task: Task, work: Path) -> Path:
 
 
 @contextmanager
-def running(tasks: list[Task], work: Path, workers: int) -> Iterator[Iterator[int]]:
+def run_tasks(tasks: list[Task], work: Path, workers: int) -> Iterator[Iterator[int]]:
     """Start the tasks. Gives the count of records of each as it finishes, and stops the workers when the block ends."""
     # Forking starts at once, and needs no `if __name__ == "__main__"` in a user's script.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -139,7 +140,7 @@ def _convert(task: Task, work: Path) -> int:
     with write_shard(work / task.shard) as shard:
         for number, record in task.records.items():
             try:
-                clips = _store(number, record, task.longest, shard, work)
+                clips = _add_record(number, record, task.longest, shard, work)
             except NovadistError as error:
                 receipt["skipped"].append((number, str(error)))
             else:
@@ -150,7 +151,7 @@ def _convert(task: Task, work: Path) -> int:
     return len(task.records)
 
 
-def _store(number: int, record: Record, longest: float, shard: ShardWriter, work: Path) -> list[dict[str, Any]]:
+def _add_record(number: int, record: Record, longest: float, shard: ShardWriter, work: Path) -> list[dict[str, Any]]:
     """Add all of a record's clips to the shard, or none."""
     source = record.extract(record.file) if record.extract else Path(record.file)
     known = {"label": record.label, "speaker": record.speaker, "language": record.language}

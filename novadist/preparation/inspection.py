@@ -1,11 +1,12 @@
-"""The closer look of `novadist inspect`: damage, examples of duplicates, and what two datasets share."""
+"""What `novadist inspect` prints about a dataset, and about the overlap of two."""
 
+import numpy as np
+import pyarrow.compute as pc
 from tqdm import tqdm
 
 from novadist.data.dataset import Dataset
 from novadist.data.index import fingerprint
 from novadist.errors import NovadistError
-from novadist.preparation.overlap import shared_clips
 from novadist.preparation.overview import duplicate_groups
 from novadist.text import counted, printable
 
@@ -30,6 +31,11 @@ def duplicate_examples(dataset: Dataset) -> list[str]:
     groups = duplicate_groups(dataset.index)
     lines = [" = ".join(_first([row["path"] for row in group], 4)) for group in groups]
     return [printable(f"  {line}") for line in _first(lines)]
+
+
+def shared_clips(a: Dataset, b: Dataset) -> np.ndarray:
+    """The rows of `b` whose stored samples are also in `a`."""
+    return np.flatnonzero(pc.is_in(b.index["checksum"], value_set=pc.unique(a.index["checksum"])).to_numpy())
 
 
 def comparison(a: Dataset, b: Dataset) -> list[str]:

@@ -16,8 +16,8 @@ MAX_CLASSES_SHOWN = 50
 def overview(dataset: Dataset) -> list[str]:
     seconds = dataset.column("samples") / SAMPLE_RATE
     is_heldout = pc.equal(dataset.index["split"], "heldout")
-    heldout = dataset.index.filter(is_heldout)
-    by_split = [_counts(dataset.index.filter(pc.invert(is_heldout)), "label"), _counts(heldout, "label")]
+    train, heldout = dataset.index.filter(pc.invert(is_heldout)), dataset.index.filter(is_heldout)
+    in_train, in_heldout = _counts(train, "label"), _counts(heldout, "label")
     lines = [
         f"{counted(len(dataset), 'clip')}, {_duration(seconds.sum())} in all",
         f"Length: {seconds.min():.2f} to {seconds.max():.2f} s, median {np.median(seconds):.2f} s",
@@ -25,21 +25,20 @@ def overview(dataset: Dataset) -> list[str]:
     ]
     if languages := _counts(dataset.index.select(["language"]).drop_null(), "language"):
         lines.append(f"Languages: {tally(languages)}")
-    lines += ["", *_class_table(dataset.classes, *by_split), "", _duplicates(dataset.index)]
+    lines += ["", *_class_table(dataset.classes, in_train, in_heldout), "", _duplicates(dataset.index)]
 
-    train, held = by_split
-    if absent := [name for name in dataset.classes if not train[name] + held[name]]:
+    if absent := [name for name in dataset.classes if not in_train[name] + in_heldout[name]]:
         lines.append(f"Warning: no clip is labelled {', '.join(absent)}.")
-    if unseen := Counter({name: held[name] for name in dataset.classes if held[name] and not train[name]}):
+    if unseen := Counter({name: n for name, n in in_heldout.items() if name in dataset.classes and not in_train[name]}):
         advice = "A model cannot learn them from it." if dataset.own_split else "For a source, try another --seed."
         lines.append(f"Warning: these classes are wholly held out: {tally(unseen)}. {advice}")
     if dataset.own_split:
-        lines += _own_division(dataset.index.filter(pc.invert(is_heldout)), heldout)
+        lines += _own_split(train, heldout)
     return [printable(line) for line in lines]
 
 
-def _own_division(train: pa.Table, heldout: pa.Table) -> list[str]:
-    """What a source's own division has on both sides, which a draw of ours never has."""
+def _own_split(train: pa.Table, heldout: pa.Table) -> list[str]:
+    """What a source's own split has on both sides, which a draw of ours never has."""
     lines = ["Held out: the source's own validation and test clips"]
     for column, what in (("speaker", "a speaker"), ("path", "a recording"), ("checksum", "their very audio")):
         shared = heldout.filter(pc.is_in(heldout[column], train[column].drop_null().unique()))

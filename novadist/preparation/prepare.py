@@ -16,21 +16,20 @@ from novadist.data.dataset import VERSION, Dataset
 from novadist.data.index import SCHEMA, fingerprint, write_index
 from novadist.errors import NovadistError
 from novadist.options import Options
-from novadist.preparation.conversion import Task, plan_tasks, read_receipt, running
+from novadist.preparation.conversion import Task, plan_tasks, read_receipt, run_tasks
 from novadist.preparation.own_split import keep_own_split
 from novadist.preparation.selection import select
 from novadist.preparation.sources.records import Record
 from novadist.preparation.sources.source import list_source
 from novadist.preparation.splits import choose_heldout
-from novadist.preparation.upload import staged_for
-from novadist.preparation.workspace import check_free, publish_shards, workspace
+from novadist.preparation.workspace import check_free, publish_shards, staged_for, workspace
 from novadist.storage.files import atomic, write_description
-from novadist.storage.paths import AnyPath, as_path
+from novadist.storage.paths import AnyPath, as_path, is_local
 from novadist.storage.s3 import S3Path
 from novadist.text import counted, tally, write_csv
 
 SKIPPED_FILE = "skipped.csv"
-HELDOUT_SHARE = 0.2
+HELDOUT_FRACTION = 0.2
 
 
 class PrepareOptions(Options):
@@ -68,7 +67,7 @@ class Summary:
 def prepare(src: Path, out: AnyPath, options: PrepareOptions = PrepareOptions()) -> Summary:  # noqa: B008 (frozen)
     """Write the dataset `out`, or finish it if an earlier call was interrupted."""
     src, out = Path(src), as_path(out)
-    if isinstance(out, S3Path):
+    if not is_local(out):
         return _prepare_and_upload(src, out, options)
     check_free(out)
     listing = list_source(src, options.corpus, options.part)
@@ -138,7 +137,7 @@ def _convert(tasks: list[Task], work: Path, workers: int | None) -> list[str]:
     total = sum(len(task.records) for task in tasks)
     done = total - sum(len(task.records) for task in todo)
     with (
-        running(todo, work, workers or min(usable_cores(), 16)) as finished,
+        run_tasks(todo, work, workers or min(usable_cores(), 16)) as finished,
         tqdm(desc="Preparing", total=total, initial=done, unit=" files", leave=False, disable=None) as bar,
     ):
         for count in finished:
@@ -168,8 +167,8 @@ def _collect(
 
 def _with_splits(index: pa.Table, recordings: list[str], options: PrepareOptions) -> pa.Table:
     speakers, checksums = index["speaker"].to_pylist(), index["checksum"].to_pylist()
-    share = HELDOUT_SHARE if options.heldout is None else options.heldout
-    heldout = choose_heldout(speakers, recordings, checksums, share, options.seed)
+    fraction = HELDOUT_FRACTION if options.heldout is None else options.heldout
+    heldout = choose_heldout(speakers, recordings, checksums, fraction, options.seed)
     splits = pa.array(["heldout" if held else "train" for held in heldout])
     return index.set_column(SCHEMA.get_field_index("split"), "split", splits)
 

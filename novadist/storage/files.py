@@ -1,84 +1,47 @@
 """Files and folders that appear whole or not at all, and the versions of stored formats."""
 
 import json
-import os
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from novadist.errors import NovadistError
-from novadist.storage.disk_errors import ANOTHER_TMPDIR, explaining_disk_errors
-from novadist.storage.paths import AnyPath, remove, scratch
-from novadist.storage.s3 import S3Path
-from novadist.storage.temporary import DRAFTS, draft_for
+from novadist.storage.paths import AnyPath, filesystem, remove
+
+
+def atomic(path: AnyPath, durable: bool = False) -> AbstractContextManager[Path]:
+    """A local path to write at. The file or folder written there replaces `path` if the block succeeds.
+
+    If `durable`, it then outlasts a power cut too.
+    """
+    return filesystem(path).atomic(path, durable)
+
+
+def remove_drafts(folder: AnyPath) -> None:
+    """Delete what `atomic` left in `folder` when a process was killed, on any machine. For the folder's one writer."""
+    for draft in filesystem(folder).drafts(folder):
+        with suppress(OSError):  # another user's draft only takes room
+            remove(draft)
 
 
 class AppendOnlyFile:
     """Append to `path`. It is the file itself on a disk, and for S3 a local copy that `save` uploads."""
 
-    def __init__(self, place: AnyPath) -> None:
-        self.place = place
-        if isinstance(place, S3Path):
-            lifetime = ExitStack()
-            self.path = lifetime.enter_context(scratch(place.name))
-            weakref.finalize(self, lifetime.close)
-            with suppress(FileNotFoundError):
-                place.download(self.path)
-        else:
-            self.path = place
-            place.parent.mkdir(parents=True, exist_ok=True)
+    def __init__(self, file: AnyPath) -> None:
+        self._file, lifetime = file, ExitStack()
+        self.path = lifetime.enter_context(filesystem(file).local_file(file, missing_ok=True))
+        weakref.finalize(self, lifetime.close)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch()
 
     def save(self) -> None:
         """Make what has been appended outlast this machine."""
-        if isinstance(self.place, S3Path):
-            self.place.upload(self.path)
-        else:
-            sync(self.path)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file's bytes, or a folder's list of names, are on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        filesystem(self._file).save(self.path, self._file)
 
 
 class NewerFormatError(NovadistError):
     """The files are sound, and need a newer novadist."""
-
-
-@contextmanager
-def atomic(path: AnyPath, durable: bool = False) -> Iterator[Path]:
-    """A local path to write at. The file or folder written there takes `path`'s place if the block succeeds.
-
-    If `durable`, it then outlasts a power cut too.
-    """
-    if isinstance(path, S3Path):
-        with scratch(path.name) as draft, explaining_disk_errors(draft, ANOTHER_TMPDIR):
-            yield draft
-            path.upload(draft)
-        return
-    with explaining_disk_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft_for(path) as draft:
-            yield draft
-            for written in [*draft.rglob("*"), draft] if durable else []:
-                sync(written)
-            draft.replace(path)
-        if durable:
-            sync(path.parent)
-
-
-def remove_drafts(folder: AnyPath) -> None:
-    """Delete what `atomic` left in `folder` when a process was killed, on any machine. For the folder's one writer."""
-    for draft in folder.glob(DRAFTS) if isinstance(folder, Path) else []:
-        with suppress(OSError):  # another user's draft only takes room
-            remove(draft)
 
 
 def write_description(folder: AnyPath, kind: str, version: int, content: dict[str, Any]) -> None:

@@ -4,13 +4,12 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-from filelock import FileLock, Timeout
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
 from novadist.errors import NovadistError
 from novadist.storage.disk_errors import explaining_disk_errors
-from novadist.storage.paths import AnyPath
+from novadist.storage.paths import AnyPath, is_local
 from novadist.storage.s3 import S3Path, StoreError
 
 RENEW_SECONDS = 3.0
@@ -34,7 +33,7 @@ def _wait_for_others(leases: S3Path, mine: S3Path, refusal: str) -> None:
 
 
 @contextmanager
-def _leased(folder: S3Path, refusal: str) -> Iterator[None]:
+def _lease(folder: S3Path, refusal: str) -> Iterator[None]:
     leases, ended = folder / ".leases", threading.Event()
     mine = leases / uuid.uuid4().hex
 
@@ -61,17 +60,22 @@ def _leased(folder: S3Path, refusal: str) -> Iterator[None]:
 
 
 @contextmanager
-def held(folder: AnyPath, refusal: str) -> Iterator[None]:
-    """Raises `refusal` if another process holds `folder`. A holder that was killed does not count."""
-    if isinstance(folder, S3Path):
-        with _leased(folder, refusal):
-            yield
-        return
+def _file_lock(folder: Path, refusal: str, wait_seconds: float) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
     try:
         with explaining_disk_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(folder / ".lock").acquire(timeout=0)
+            lock = FileLock(folder / ".lock").acquire(timeout=wait_seconds)
     except Timeout as error:
         raise NovadistError(refusal) from error
     with lock:
         yield
+
+
+def held(folder: AnyPath, refusal: str, wait_seconds: float = 0) -> AbstractContextManager[None]:
+    """Lock `folder`, or raise `refusal` if another process has. A holder that was killed does not count.
+
+    A file lock is tried for `wait_seconds`. A lease is watched until it is renewed or runs out.
+    """
+    return _file_lock(folder, refusal, wait_seconds) if is_local(folder) else _lease(folder, refusal)

@@ -1,7 +1,7 @@
 """Temporary folders that do not outlast their process for long, even if it is killed.
 
 Each holds a file that its process keeps locked. The system lifts the lock however the process ends, and whoever
-then finds the file unlocked deletes the folder.
+then finds the file unlocked deletes the folder. Every command looks at its start, so this does not import filelock.
 """
 
 import fcntl
@@ -53,7 +53,7 @@ def remove_abandoned(parent: str | Path | None = None, pattern: str = "*") -> No
 
 
 @contextmanager
-def locked_folder(prefix: str, parent: str | Path | None = None, suffix: str = "") -> Iterator[Path]:
+def _owned_folder(prefix: str, parent: str | Path | None = None, suffix: str = "") -> Iterator[Path]:
     """A new folder for this user alone. It is deleted after the block or, failing that, by `remove_abandoned`."""
     # Named before it is made, unlike with mkdtemp, so that Ctrl-C at any moment finds a name to delete.
     folder = Path(parent or tempfile.gettempdir()).absolute() / f"{prefix}{secrets.token_urlsafe(6)}{suffix}"
@@ -74,18 +74,18 @@ def locked_folder(prefix: str, parent: str | Path | None = None, suffix: str = "
 
 @contextmanager
 def temporary_folder(prefix: str, parent: str | None = None) -> Iterator[Path]:
-    """A `locked_folder`, named `prefix` and eight more characters. Abandoned ones beside it are deleted first."""
+    """A private folder for the block, named `prefix` and eight more characters. Abandoned ones beside it go first."""
     remove_abandoned(parent)
-    with locked_folder(prefix, parent) as folder:
+    with _owned_folder(prefix, parent) as folder:
         yield folder
 
 
 @contextmanager
 def draft_for(path: Path) -> Iterator[Path]:
-    """A free path on the disk of `path`, from which a rename can put a file or a folder in its place."""
+    """A free path on the disk of `path`, from which a rename can replace it with a file or a folder."""
     # Not for each file: listing a folder of many thousands takes longer than writing one.
     _remove_drafts_once(path.parent, time.monotonic() // 5)
-    with locked_folder(f".{path.name[:50]}.", path.parent, ".partial") as folder:
+    with _owned_folder(f".{path.name[:50]}.", path.parent, ".partial") as folder:
         yield folder / path.name
 
 

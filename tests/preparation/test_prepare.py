@@ -19,8 +19,8 @@ import webdataset
 from novadist.audio.segments import load_clip, read_segments
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
+from novadist.preparation.inspection import shared_clips
 from novadist.preparation.labels import PAPER_CLASSES
-from novadist.preparation.overlap import shared_clips
 from novadist.preparation.prepare import PrepareOptions, prepare
 from tests.preparation.sounds import contents, encoded, save, save_voice, voice
 from tests.preparation.test_audio import UNUSABLE

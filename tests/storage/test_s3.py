@@ -41,8 +41,8 @@ def stored(server, corpora):
     return ["data.source=s3://test/bursts", "data.target=s3://test/speech"]
 
 
-def files_in(place):
-    return [place] if place.is_file() else [file for entry in place.iterdir() for file in files_in(entry)]
+def files_in(path):
+    return [path] if path.is_file() else [file for entry in path.iterdir() for file in files_in(entry)]
 
 
 def test_a_prepared_dataset_is_the_same_on_s3_and_is_never_overwritten(stored, corpora, capsys):
@@ -56,10 +56,10 @@ def test_a_prepared_dataset_is_the_same_on_s3_and_is_never_overwritten(stored, c
 def test_an_interrupted_upload_is_no_dataset_and_the_same_call_finishes_it(bucket, corpora, tmp_path, monkeypatch):
     upload, manifest = S3Path.upload, corpora / "raw/speech/manifest.csv"
 
-    def interrupted(place, source):
-        if place.name == "000001.tar":
+    def interrupted(path, source):
+        if path.name == "000001.tar":
             raise KeyboardInterrupt
-        upload(place, source)
+        upload(path, source)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(S3Path, "upload", interrupted)
@@ -104,7 +104,7 @@ def test_a_torn_upload_of_a_checkpoint_falls_back(stored, bucket, small_run, tmp
 
 def test_clips_are_fetched_once_and_a_rotten_copy_again(stored, bucket, corpora, tmp_path, monkeypatch):
     fetched, read_range = [], S3Path.read_range
-    monkeypatch.setattr(S3Path, "read_range", lambda *given: fetched.append(given) or read_range(*given))
+    monkeypatch.setattr(S3Path, "read_range", lambda *call: fetched.append(call) or read_range(*call))
     dataset, expected = Dataset("s3://test/speech"), Dataset(corpora / "speech").read(3)
     assert (dataset.read(3) == expected).all()
     assert (dataset.read(3) == expected).all()

@@ -13,7 +13,7 @@ import pytest
 
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
-from novadist.preparation import upload
+from novadist.preparation import workspace
 from novadist.preparation.prepare import PrepareOptions, prepare
 from novadist.runtime.launch import launch
 from novadist.storage import s3
@@ -26,7 +26,7 @@ OLD, NEW = b"old" * 1000, b"new" * 1000
 WRITES = [(request, failure) for request in ("create", "part", "complete") for failure in [*FAILURES, "timeout"]]
 WRITES += [("create", "short body"), ("complete", "short body"), ("complete", "ignored"), ("complete", "lost answer")]
 WRITES += [("head", "503"), ("get", "reset")]
-PLACE = S3Path("test/folder/file")
+FILE = S3Path("test/folder/file")
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_an_upload_that_keeps_failing_raises_and_leaves_a_whole_object(faulty, s
     # A small file may go in one PUT, or in parts.
     faulty.fail(request_ + "|put" * (request_ == "part"), failure, math.inf)
     with pytest.raises(StoreError, match="s3://test/folder/file"):
-        PLACE.upload(source)
+        FILE.upload(source)
     gc.collect()
     assert {content for _, content in faulty.stored} <= {OLD, NEW}
 
@@ -55,7 +55,7 @@ def test_an_upload_that_keeps_failing_raises_and_leaves_a_whole_object(faulty, s
 def test_an_upload_that_fails_once_is_repeated(faulty, source, request_, failure):
     faulty.store("folder/file", OLD)
     fault = faulty.fail(request_ + "|put" * (request_ == "part"), failure)
-    PLACE.upload(source)
+    FILE.upload(source)
     assert (fault.hits, faulty.objects["folder/file"]) == (1, NEW)
     assert {content for _, content in faulty.stored} <= {OLD, NEW}
 
@@ -63,7 +63,7 @@ def test_an_upload_that_fails_once_is_repeated(faulty, source, request_, failure
 def test_a_refused_upload_is_not_repeated(faulty, source):
     fault = faulty.fail("put|create", "403", math.inf)
     with pytest.raises(StoreError, match="ACCESS_DENIED"):
-        PLACE.upload(source)
+        FILE.upload(source)
     assert fault.hits == 1
 
 
@@ -71,10 +71,10 @@ def test_a_refused_upload_is_not_repeated(faulty, source):
 def test_a_large_file_survives_a_failed_part_each_way(faulty, source, tmp_path, failure):
     source.write_bytes(content := random.Random(0).randbytes(21 * 2**20))
     faults = [faulty.fail("part", failure, skip=1)]
-    PLACE.upload(source)
+    FILE.upload(source)
     assert [stored == content for _, stored in faulty.stored] == [True]
     faults.append(faulty.fail("get", failure, skip=1))
-    PLACE.download(tmp_path / "copy")
+    FILE.download(tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == content
     assert [fault.hits for fault in faults] == [1, 1]
 
@@ -88,7 +88,7 @@ def test_a_local_file_that_cannot_be_read_to_its_end_replaces_nothing(faulty):
 
     faulty.store("folder/file", OLD)
     with pytest.raises(OSError, match="Input/output"):
-        PLACE._write(Failing(bytes(17 * 2**20)))
+        FILE._write(Failing(bytes(17 * 2**20)))
     gc.collect()
     assert faulty.stored == [("folder/file", OLD)]
 
@@ -98,16 +98,16 @@ def test_ctrl_c_in_an_upload_stores_no_part_of_it(faulty, source):
     faulty.fail("put|create", "none", delay=0.5)
     threading.Timer(0.25, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        PLACE.upload(source)
+        FILE.upload(source)
         threading.Event().wait(5)
     gc.collect()
     assert {content for _, content in faulty.stored} <= {OLD, NEW}
 
 
 READS = {
-    "download": lambda folder: PLACE.download(folder / "copy") or (folder / "copy").read_bytes(),
-    "read_bytes": lambda _: PLACE.read_bytes(),
-    "read_range": lambda _: PLACE.read_range(0, 5000),
+    "download": lambda folder: FILE.download(folder / "copy") or (folder / "copy").read_bytes(),
+    "read_bytes": lambda _: FILE.read_bytes(),
+    "read_range": lambda _: FILE.read_range(0, 5000),
 }
 
 
@@ -129,9 +129,9 @@ def test_a_download_is_whole_or_an_error(faulty, tmp_path, monkeypatch, read, re
 
 @pytest.mark.parametrize("content", [b"", b"\xa5", b"\x5a", b"a\x00", b"\xa5\x5a" * 40_000], ids=len)
 def test_any_bytes_come_back_as_they_went(faulty, content):
-    PLACE.write_bytes(content)
-    assert faulty.objects["folder/file"] == PLACE.read_bytes() == content
-    assert PLACE.read_range(1, 3) == content[1:4]
+    FILE.write_bytes(content)
+    assert faulty.objects["folder/file"] == FILE.read_bytes() == content
+    assert FILE.read_range(1, 3) == content[1:4]
 
 
 @pytest.mark.parametrize("failure", [*FAILURES, "short body"])
@@ -172,13 +172,13 @@ def test_a_dropped_tls_connection_is_no_refusal(faulty, text):
             raise errors.pop()
         return "done"
 
-    assert PLACE._request(action) == "done"
+    assert FILE._request(action) == "done"
 
 
 def test_patience_counts_from_the_first_failure(faulty, source, monkeypatch):
     monkeypatch.setenv("NOVADIST_S3_PATIENCE_SECONDS", "0.3")
     faulty.fail("put|part", "reset", delay=0.6)
-    PLACE.upload(source)
+    FILE.upload(source)
     assert faulty.objects["folder/file"] == NEW
 
 
@@ -220,7 +220,7 @@ def test_a_staged_dataset_goes_once_nothing_can_continue_it(faulty, corpora, tmp
     prepare(manifest, S3Path("test/one"), PrepareOptions(workers=1, seed=1))
     assert len(staged(tmp_path)) == 2, "only the other's shards"
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(upload, "_remove_staged", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(workspace, "_remove_staged", Mock(side_effect=KeyboardInterrupt))
         prepare(manifest, S3Path("test/other"))
     assert staged(tmp_path)
     with pytest.raises(NovadistError, match="never overwritten"):

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from novadist.cli.main import main
+from novadist.data.shards import DownloadCache
 from novadist.errors import NovadistError
-from novadist.storage.downloads import Downloads
 from novadist.storage.s3 import S3Path
 from novadist.storage.settings import download_limit_bytes
 from novadist.training.config import load_config
@@ -40,7 +40,7 @@ def test_a_bad_address_is_refused_and_its_secret_is_not_repeated(address, messag
 
 
 def test_the_local_cache_stays_under_its_limit_and_drops_the_oldest(tmp_path):
-    cache = Downloads(tmp_path, 16_000)
+    cache = DownloadCache(tmp_path, 16_000)
     for number in range(100):
         cache.put(f"{number:03}", bytes([number]) * 400)
         os.utime(tmp_path / f"{number:03}"[:2] / f"{number:03}", (number, number))
@@ -51,7 +51,7 @@ def test_the_local_cache_stays_under_its_limit_and_drops_the_oldest(tmp_path):
 
 def test_a_cache_that_is_off_or_cannot_be_written_is_no_error(tmp_path):
     (tmp_path / "file").touch()
-    for cache in (Downloads(tmp_path / "off", 0), Downloads(tmp_path / "file", 10_000)):
+    for cache in (DownloadCache(tmp_path / "off", 0), DownloadCache(tmp_path / "file", 10_000)):
         cache.put("name", b"content")
         assert cache.get("name") is None
 

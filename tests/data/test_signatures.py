@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import novadist
-from novadist.data import signatures as marks_module
+from novadist.data import signatures
 from novadist.data.dataset import NoisyDataset
 from novadist.data.signatures import Contour, Signatures, _shortest_names, same_sound
 from novadist.preparation.synthetic import EMOTIONS, utterance
@@ -32,9 +32,9 @@ def spans(folder, files, *times):
     return novadist.prepare(write_rows(folder.with_suffix(".csv"), rows), folder, workers=1)
 
 
-def found(marked, rows, other):
-    """The same whether the marks were stored or not."""
-    live = Signatures.of(marked, np.asarray(rows))
+def found(known, rows, other):
+    """The same whether the signatures were stored or not."""
+    live = Signatures.of(known, np.asarray(rows))
     answers = [each.find(other, np.arange(len(other))) for each in (live, Signatures.from_arrays(live.arrays()))]
     assert np.array_equal(*answers)
     return answers[0].tolist()
@@ -58,9 +58,9 @@ def test_pieces_of_a_moved_recording_are_found_and_its_namesakes_are_not(tmp_pat
 
 def test_only_the_spans_that_overlap_are_found(tmp_path):
     files = record(tmp_path / "a", 0, count=2)
-    marked = spans(tmp_path / "marked", files, (2, 3.5))
+    known = spans(tmp_path / "known", files, (2, 3.5))
     times = {(0, 2): False, (0.5, 2.2): False, (2.013, 3.471): True, (2.5, 2.9): True, (0, 5): True, (3.5, 5): False}
-    assert found(marked, [0], spans(tmp_path / "others", files, *times)) == [*times.values(), *[False] * 6]
+    assert found(known, [0], spans(tmp_path / "others", files, *times)) == [*times.values(), *[False] * 6]
 
 
 def test_a_copy_in_another_format_and_at_another_gain_is_found(tmp_path):
@@ -72,7 +72,7 @@ def test_a_copy_in_another_format_and_at_another_gain_is_found(tmp_path):
 
 
 def test_a_sample_of_contours_speaks_for_a_large_set(tmp_path, monkeypatch):
-    monkeypatch.setattr(marks_module, "SAMPLED_FRAMES", 1200)
+    monkeypatch.setattr(signatures, "SAMPLED_FRAMES", 1200)
     files, namesakes = record(tmp_path / "a", 0, count=10), record(tmp_path / "b", 1, count=10)
     whole = spans(tmp_path / "whole", files, (0, ""))
     assert 2 <= Signatures.of(whole, np.arange(9)).sampled.sum() <= 4

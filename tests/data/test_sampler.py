@@ -1,3 +1,5 @@
+"""Batches, their partition among ranks, and windows."""
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,10 +16,10 @@ def clips_with(samples):
     return Clips(0 * rows, rows, samples, 0 * rows, 0 * rows, rows)
 
 
-@given(samples=lengths, size=st.integers(1, 20), seed=st.integers(0, 99), lap=st.integers(0, 3))
-def test_a_pass_covers_every_clip_and_a_batch_repeats_none(samples, size, seed, lap):
+@given(samples=lengths, size=st.integers(1, 20), seed=st.integers(0, 99), epoch=st.integers(0, 3))
+def test_an_epoch_covers_every_clip_and_a_batch_repeats_none(samples, size, seed, epoch):
     stream = Stream(clips_with(samples), size, Windows(2.0), seed, 0)
-    steps = range(lap * stream.steps_per_pass, (lap + 1) * stream.steps_per_pass)
+    steps = range(epoch * stream.steps_per_epoch, (epoch + 1) * stream.steps_per_epoch)
     batches = [stream.batch(step) for step in steps]
     assert {row for batch in batches for row in batch.row} == set(range(len(samples)))
     assert all(len(set(batch.row)) == len(batch) == min(size, len(samples)) for batch in batches)
@@ -26,27 +28,27 @@ def test_a_pass_covers_every_clip_and_a_batch_repeats_none(samples, size, seed, 
     assert (afresh.row.tolist(), afresh.window.tolist()) == (batches[-1].row.tolist(), batches[-1].window.tolist())
 
 
-def test_seed_stream_and_pass_each_change_the_order():
+def test_seed_stream_and_epoch_each_change_the_order():
     clips = clips_with(np.full(50, 2000))
     orders = [Stream(clips, 50, Windows(1), seed, name).batch(step) for seed, name, step in np.ndindex(2, 2, 2)]
     assert len({tuple(order.row) for order in orders}) == 8
 
 
-@given(samples=lengths, hands=st.integers(1, 7))
-def test_dealing_gives_each_clip_to_one_rank_and_evens_the_load(samples, hands):
-    shares = partition(samples, hands)
-    assert sorted(np.concatenate(shares)) == list(range(len(samples)))
-    loads = [samples[share].sum() for share in shares]
+@given(samples=lengths, ranks=st.integers(1, 7))
+def test_a_partition_gives_each_clip_to_one_rank_and_evens_the_load(samples, ranks):
+    parts = partition(samples, ranks)
+    assert sorted(np.concatenate(parts)) == list(range(len(samples)))
+    loads = [samples[part].sum() for part in parts]
     assert max(loads) - min(loads) <= samples.max()
-    assert sum(map(bool, loads)) == min(hands, len(samples))
+    assert sum(map(bool, loads)) == min(ranks, len(samples))
 
 
 @given(clips=st.integers(1, 200), size=st.integers(1, 9), ranks=st.integers(1, 5))
-def test_a_survey_counts_each_clip_once_in_equally_many_calls(clips, size, ranks):
-    shares = [pass_shares(clips, size, rank, ranks) for rank in range(ranks)]
-    assert len({len(batches) for batches in shares}) == 1
-    assert sorted(position for batches in shares for batch in batches for position in batch) == list(range(clips))
-    assert max(len(batch) for batches in shares for batch in batches) <= size
+def test_an_evaluation_pass_counts_each_clip_once_in_equally_many_calls(clips, size, ranks):
+    parts = [pass_shares(clips, size, rank, ranks) for rank in range(ranks)]
+    assert len({len(batches) for batches in parts}) == 1
+    assert sorted(position for batches in parts for batch in batches for position in batch) == list(range(clips))
+    assert max(len(batch) for batches in parts for batch in batches) <= size
 
 
 @given(samples=st.integers(1_600, 200_000), seconds=st.floats(0.1, 9))

@@ -1,8 +1,8 @@
-"""Arguments that several commands share."""
+"""The `--output` argument of several commands: the format that its name implies, and writing it as a new file."""
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -10,13 +10,31 @@ from typing import TextIO
 from novadist.errors import NovadistError
 from novadist.storage.files import atomic
 
-
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="the model folder of a run, starter, or a model's id on the Hub")
+ALIASES = {"ndjson": "jsonl", "pq": "parquet", "htm": "html"}
+TEXT_ENDINGS = ("txt", "text", "log")
+NEUTRAL_ENDINGS = ("out", "dat", "tmp")
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="a new file to write, instead of printing")
+
+
+def output_format(output: Path | None, formats: Sequence[str], asked: str | None = None) -> str:
+    """The one of `formats` that the file's ending stands for, else the one `asked` for, else the first."""
+    ending = output.suffix.lower()[1:] if output else ""
+    implied = ALIASES.get(ending, ending)
+    if implied in formats:
+        if asked not in (None, implied):
+            raise NovadistError(f"--format {asked} contradicts the name {output}. Leave it out, or change the ending.")
+        return implied
+    chosen = asked or formats[0]
+    # A date or a version after the last dot names no format.
+    is_neutral = not ending or ending in NEUTRAL_ENDINGS or ending.removeprefix("v").replace("-", "").isdigit()
+    if is_neutral or (ending in TEXT_ENDINGS and chosen != "parquet"):
+        return chosen
+    endings = ", ".join(".txt" if name == "table" else f".{name}" for name in ([asked] if asked else formats))
+    advice = " Spreadsheet programs open .csv." if ending.startswith(("xls", "ods", "numbers")) else ""
+    raise NovadistError(f"{output} would not be a true .{ending} file. End its name in {endings}.{advice}")
 
 
 @contextmanager

@@ -4,60 +4,100 @@ import argparse
 import importlib
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import NoReturn
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, NoReturn
 
 from novadist import __version__
-from novadist.cli.signals import Terminated, unwinding_on_signals
 from novadist.errors import NovadistError
 from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.temporary import remove_abandoned
-from novadist.text import printable
+from novadist.text import lines
 
-# Each is a module in this package, with `add_arguments(parser)` and `run(arguments) -> exit code`.
+
+class Command(NamedTuple):
+    summary: str
+    module: str
+    """In this package. The next two name its functions of the parser, and of the parsed arguments."""
+    add_arguments: str = "add_arguments"
+    run: str = "run"
+
+
 COMMANDS = {
-    "prepare": "turn a folder of audio or a manifest into a dataset",
-    "inspect": "show what a dataset holds, and check it",
-    "train": "train on a labelled source and adapt to an unlabelled target",
-    "tune": "search for the settings that suit a target, without its labels",
-    "study": "compare variants over targets, encoders and seeds, as a table",
-    "report": "write the HTML report of a finished run or trial",
-    "evaluate": "score a model on a labelled dataset",
-    "predict": "name the emotion in audio files",
-    "suggest": "list the target clips most worth labelling",
-    "demo": "run the whole job on synthetic audio",
+    "prepare": Command("turn a folder of audio or a manifest into a dataset", "prepare"),
+    "inspect": Command("show what a dataset holds, and check it", "inspect"),
+    "train": Command(
+        "train on a labelled source and adapt to an unlabelled target", "runs", "add_train_arguments", "run_train"
+    ),
+    "tune": Command("search for the settings that suit a target, without its labels", "tune"),
+    "study": Command("compare variants over targets, encoders and seeds, as a table", "study"),
+    "report": Command("write the HTML report of a finished run or trial", "runs", "add_report_arguments", "run_report"),
+    "evaluate": Command("score a model on a labelled dataset", "models", "add_evaluate_arguments", "run_evaluate"),
+    "predict": Command("predict the emotion in audio files", "models", "add_predict_arguments", "run_predict"),
+    "suggest": Command("list the target clips most worth labelling", "models", "add_suggest_arguments", "run_suggest"),
+    "demo": Command("run the whole job on synthetic audio", "runs", "add_demo_arguments", "run_demo"),
 }
 
 
-def _printable_lines(message: str) -> str:
-    return "\n".join(map(printable, message.split("\n")))
+class Terminated(KeyboardInterrupt):
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
 
 
-def _say(message: str) -> None:
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP end a command as Ctrl-C does, so that it deletes its drafts and releases its locks.
+
+    A signal that is ignored, as under nohup, or handled already stays so.
+    """
+    command = os.getpid()
+
+    def handle(number: int, frame: object) -> None:
+        if os.getpid() != command:  # a forked worker, whose pool would catch the exception and keep it alive
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        elif not isinstance(sys.exception(), Terminated):  # `timeout` signals twice, which must not cut the clean-up
+            raise Terminated(number)
+
+    allowed = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    numbers = [number for number in allowed if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, handle)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _print_error(message: str) -> None:
     """Messages quote users' names and labels, which the terminal must not obey."""
     with suppress(OSError):  # after SIGHUP there is no terminal
-        print(_printable_lines(message), file=sys.stderr)
+        print(lines(message), file=sys.stderr)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(_printable_lines(message))
+        super().error(lines(message))
 
 
 def _run(name: str, arguments: list[str]) -> int:
-    command = importlib.import_module(f"novadist.cli.{name}")
-    parser = _Parser(prog=f"novadist {name}", description=COMMANDS[name])
-    command.add_arguments(parser)
-    return int(command.run(parser.parse_intermixed_args(arguments)))
+    command = COMMANDS[name]
+    module = importlib.import_module(f"novadist.cli.{command.module}")
+    parser = _Parser(prog=f"novadist {name}", description=command.summary)
+    getattr(module, command.add_arguments)(parser)
+    return int(getattr(module, command.run)(parser.parse_intermixed_args(arguments)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(
         prog="novadist",
         description="Speech emotion recognition for languages with no emotion labels.",
-        epilog="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:10}{command.summary}" for name, command in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"novadist {__version__}")
@@ -69,7 +109,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     try:
-        with unwinding_on_signals(), explaining_disk_errors():
+        with _unwinding_on_signals(), explaining_disk_errors():
             remove_abandoned()
             status = _run(chosen.command, chosen.arguments)
             sys.stdout.flush()  # here, where a full disk still gets its message
@@ -77,10 +117,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has enough
         return 141
     except (NovadistError, OSError) as error:
-        _say(f"error: {error}")
+        _print_error(f"error: {error}")
         return 1
     except KeyboardInterrupt as interrupt:
-        _say("Interrupted.")
+        _print_error("Interrupted.")
         return 128 + interrupt.signal_number if isinstance(interrupt, Terminated) else 130
     finally:
         try:

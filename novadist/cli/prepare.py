@@ -63,12 +63,12 @@ def _options(arguments: argparse.Namespace) -> "PrepareOptions":
 
     from novadist.preparation.prepare import PrepareOptions
 
-    given = {name: value for name in PrepareOptions.model_fields if (value := getattr(arguments, name)) is not None}
-    given["map"] = _renames(arguments.map)
-    if "classes" in given:
-        given["classes"] = "all" if arguments.classes.strip().lower() == "all" else arguments.classes.split(",")
+    values = {name: value for name in PrepareOptions.model_fields if (value := getattr(arguments, name)) is not None}
+    values["map"] = _renames(arguments.map)
+    if "classes" in values:
+        values["classes"] = "all" if arguments.classes.strip().lower() == "all" else arguments.classes.split(",")
     try:
-        return PrepareOptions(**given)
+        return PrepareOptions(**values)
     except ValidationError as error:
         problem = error.errors()[0]
         flag = "--" + str(problem["loc"][0]).replace("_", "-")

@@ -1,57 +1,48 @@
-"""Text for the terminal."""
+"""Scores as text for the terminal."""
 
-import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from novadist.text import printable
-
-if TYPE_CHECKING:
-    from novadist.training.config import Config
+from novadist.text import lines, percent, table
 
 
-def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
-    """Aligned columns: the first `left` of them to the left, and the rest to the right."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(cell.ljust(widths[i]) if i < left else cell.rjust(widths[i]) for i, cell in enumerate(row)).rstrip()
-        for row in cells
-    )
+def _score_table(rows: list[tuple[str, dict[str, Any]]]) -> str:
+    cells = [
+        [name, f"{scores['clips']:,}", *(percent(scores[key]) for key in ("ua", "wa", "macro_f1"))]
+        for name, scores in rows
+    ]
+    return table([["", "clips", "UA %", "WA %", "macro-F1 %"], *cells])
 
 
-def lines(*texts: object) -> str:
-    """Each text on a line of its own, with nothing in it that a terminal would obey."""
-    return "\n".join(printable(line) for text in texts for line in str(text).split("\n"))
-
-
-def score_cells(scores: dict[str, Any]) -> list[str]:
-    return [f"{scores['clips']:,}", *(f"{100 * scores[name]:.1f}" for name in ("ua", "wa", "macro_f1"))]
-
-
-SCORE_HEADER = ["clips", "UA %", "WA %", "macro-F1 %"]
-
-
-def verdict(summary: dict[str, Any]) -> list[str]:
-    judged = summary["label_free_score"]
-    if "unadapted" not in judged:
+def _kept_model(summary: dict[str, Any]) -> list[str]:
+    score = summary["label_free_score"]
+    if "unadapted" not in score:
         return []
-    change = f"{judged['unadapted']:.3f} unadapted, {judged['trained']:.3f} adapted"
-    if summary["kept"] == "unadapted" and judged["unadapted"] <= judged["trained"]:
+    change = f"{score['unadapted']:.3f} unadapted, {score['trained']:.3f} adapted"
+    if summary["kept"] == "unadapted" and score["unadapted"] <= score["trained"]:
         return ["The UNADAPTED model is kept."]
     if summary["kept"] == "unadapted":
         return [f"Adaptation did not raise the label-free score ({change}), so the UNADAPTED model is kept."]
     return [f"Label-free score: {change}. The adapted model is kept."]
 
 
-def summary_table(summary: dict[str, Any]) -> str:
-    scored = summary["scores"]
-    rows = [[f"{s['dataset']} ({s['role']})", *score_cells(s)] for s in scored]
-    shown = [table([["", *SCORE_HEADER], *rows])] if rows else []
-    return "\n".join(verdict(summary) + (shown + summary["notes"] or ["There are no labelled clips to score."]))
+def summary_text(summary: dict[str, Any]) -> str:
+    """What `novadist train` prints at its end."""
+    rows = [(f"{scores['dataset']} ({scores['role']})", scores) for scores in summary["scores"]]
+    results = [_score_table(rows), *summary["notes"]] if rows else summary["notes"]
+    return lines(*_kept_model(summary), *(results or ["There are no labelled clips to score."]))
 
 
-def key_listing(config: "Config") -> str:
-    from novadist.training.config import describe_key
-
-    return "\n".join(f"{key}={json.dumps(value)}\n    {describe_key(key)}" for key, value in config.flat().items())
+def evaluation_text(result: dict[str, Any]) -> str:
+    """What `novadist evaluate` prints."""
+    classes = result["classes"]
+    rows = [
+        [name, *counts, f"{100 * counts[index] / sum(counts):.1f}"]
+        for index, (name, counts) in enumerate(zip(classes, result["confusion"], strict=True))
+        if sum(counts)
+    ]
+    confusion = table([["true \\ predicted", *classes, "recall %"], *rows])
+    parts = [_score_table([(result["part"], result)]), confusion, *result["notes"]]
+    explained = sum(result[key] for key in ("clips_also_in_source", "clips_given", "clips_of_other_classes"))
+    if (unlabelled := result["clips_left_out"] - explained) > 0:
+        parts.append(f"Clips with no label, which are not scored: {unlabelled:,}.")
+    return "\n\n".join(parts)

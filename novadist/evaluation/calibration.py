@@ -1,4 +1,4 @@
-"""Making probabilities mean what they say."""
+"""Temperature scaling, and the expected calibration error."""
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -10,14 +10,14 @@ BINS = 10
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     """The divisor of the logits (clips, classes) under which the labels are likeliest.
 
-    The labels are smoothed by one clip's worth, as Platt did, or a few clips that are all right would give zero.
+    The labels are smoothed by one clip's worth, as Platt did, or a few clips that are all correct would give zero.
     """
     targets = (len(labels) * np.eye(logits.shape[1])[labels] + 1 / logits.shape[1]) / (len(labels) + 1)
 
-    def surprise(log_temperature: float) -> float:
+    def cross_entropy(log_temperature: float) -> float:
         return float(-(targets * log_softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1)).sum())
 
-    return float(np.exp(minimize_scalar(surprise, bounds=(-4, 4), method="bounded").x))
+    return float(np.exp(minimize_scalar(cross_entropy, bounds=(-4, 4), method="bounded").x))
 
 
 def temperature_for_accuracy(logits: np.ndarray, accuracy: float) -> float:
@@ -32,6 +32,6 @@ def temperature_for_accuracy(logits: np.ndarray, accuracy: float) -> float:
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
     """The expected calibration error: the mean gap between confidence and accuracy, over ten equal bins."""
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
+    confidence, correct = probabilities.max(1), probabilities.argmax(1) == labels
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
-    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))

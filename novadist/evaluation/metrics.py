@@ -1,9 +1,17 @@
-"""Scores of predicted classes against true ones."""
+"""Scores of predicted classes against true ones, their confidence intervals, and a paired test.
+
+All work on confusion matrices. scikit-learn's scores need the labels, and 2,000 resamples would take it 7 s.
+"""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
+
+RESAMPLES = 2000
+PERMUTATIONS = 10_000
+MAX_UNITS_FOR_EXACT_TEST = 12
 
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -14,14 +22,50 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndar
 def headline(counts: np.ndarray) -> dict[str, float]:
     """WA is accuracy. UA (mean recall) and macro-F1 average over the classes that truly occur."""
     present = counts.sum(1) > 0
-    right, true, named = counts.diagonal()[present], counts.sum(1)[present], counts.sum(0)[present]
+    correct, true, predicted = counts.diagonal()[present], counts.sum(1)[present], counts.sum(0)[present]
     return {
-        "ua": float((right / true).mean()),
-        "wa": float(right.sum() / true.sum()),
-        "macro_f1": float((2 * right / (true + named)).mean()),
+        "ua": float((correct / true).mean()),
+        "wa": float(correct.sum() / true.sum()),
+        "macro_f1": float((2 * correct / (true + predicted)).mean()),
     }
 
 
 def scores(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
     counts = confusion(truth, predicted, len(classes))
     return headline(counts) | {"clips": len(truth), "confusion": counts.tolist()}
+
+
+def confidence_intervals(counts: np.ndarray) -> dict[str, tuple[float, float]]:
+    """The 95% percentile bootstrap interval of each headline score.
+
+    `counts` (units, classes, classes) has a confusion matrix for each unit that is resampled, such as a speaker.
+    """
+    from scipy.stats import bootstrap
+
+    observed, flat = headline(counts.sum(0)), counts.reshape(len(counts), -1).astype(float)
+    if len(counts) == 1:  # which SciPy refuses
+        return {name: (score, score) for name, score in observed.items()}
+
+    def resampled_scores(units: np.ndarray) -> list[float]:
+        total = np.bincount(units, minlength=len(flat)) @ flat
+        return list(headline(total.reshape(counts.shape[1:])).values())
+
+    units = np.arange(len(counts))
+    result = bootstrap((units,), resampled_scores, n_resamples=RESAMPLES, batch=20, method="percentile", rng=0)
+    low, high = result.confidence_interval
+    return {name: (float(low[index]), float(high[index])) for index, name in enumerate(observed)}
+
+
+def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
+    """Of the difference in UA, by a two-sided permutation test that swaps two systems' predictions unit by unit."""
+    true = first.sum((0, 2))
+    # UA is a sum over the units, so a swap only flips the sign of that unit's part of the difference.
+    gains = (first - second).diagonal(axis1=1, axis2=2)[:, true > 0] @ (1 / true[true > 0])
+    observed = abs(gains.sum()) - 1e-12
+    if len(gains) <= MAX_UNITS_FOR_EXACT_TEST:
+        signs = np.array(list(product((1, -1), repeat=len(gains))))
+        return float((abs(signs @ gains) >= observed).mean())
+    # Not SciPy's permutation_test: it draws other permutations, which would change the p-values of finished studies.
+    random = np.random.default_rng(0)
+    as_large = sum(abs(random.choice((1, -1), len(gains)) @ gains) >= observed for _ in range(PERMUTATIONS))
+    return float((1 + as_large) / (1 + PERMUTATIONS))

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from novadist.inference.saved import Description
-from novadist.text import markdown_table, markdown_text
+from novadist.text import markdown_table, markdown_text, percent
 
 # By the start of the Hub id, as the publishers' model cards give them.
 LICENCES = {
@@ -15,7 +15,7 @@ LICENCES = {
     "facebook/mms": "CC BY-NC 4.0, which forbids commercial use",
 }
 LIMITS = """\
-- It names how a voice sounds, not what a person feels. Do not use it to make decisions about people.
+- It predicts how a voice sounds, not what a person feels. Do not use it to make decisions about people.
 - It must choose among its classes: speech that shows none of them still gets one.
 - It is fitted to the recordings above. Other microphones, rooms, languages or speaking styles need their own run.
 - Its probabilities were calibrated on {basis}, and may be too sure of anything else."""
@@ -23,12 +23,13 @@ LIMITS = """\
 
 def _scores(summary: dict[str, Any]) -> str:
     rows = [
-        [each["dataset"], each["role"], each["clips"], *(f"{100 * each[key]:.1f}" for key in ("ua", "wa", "macro_f1"))]
+        [each["dataset"], each["role"], each["clips"], *(percent(each[key]) for key in ("ua", "wa", "macro_f1"))]
         for each in summary["scores"]
     ]
     parts = [markdown_table(["Dataset", "Role", "Clips", "UA %", "WA %", "Macro-F1 %"], rows)] if rows else []
     parts = [*parts, *map(markdown_text, summary["notes"])] or ["None: no labels."]
-    parts += ["The run kept its unadapted model."] * (summary["kept"] != "trained")
+    if summary["kept"] != "trained":
+        parts.append("The run kept its unadapted model.")
     return "\n\n".join(["## Scores", *parts])
 
 

@@ -1,1 +1,1 @@
-"""Self-contained HTML pages about finished runs, and the statistics in them."""
+"""Self-contained HTML reports of runs, sweeps and studies: their templates, plots and result files."""

@@ -7,17 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from novadist.evaluation.metrics import headline
-from novadist.reports.markup import page, percent, section, settings, table, tag
-from novadist.reports.run_page import REPORT
-from novadist.reports.scores import HEADLINES, Answers
-from novadist.reports.sensitivity import Point, sensitivity
-from novadist.reports.table_files import Table, table_files, write_text
-from novadist.reports.uncertainty import intervals, paired_p
+from novadist.evaluation.metrics import confidence_intervals, headline, paired_p_value
+from novadist.reports.pages import render
+from novadist.reports.results import Table, write_results
+from novadist.reports.scores import HEADLINES, Point, Predictions, varied
 from novadist.sweeps.study import Study
 from novadist.sweeps.sweep_results import chart_figures, notes_of
 from novadist.sweeps.trial import Trial
 from novadist.sweeps.trial_store import update_trial
+from novadist.text import percent
 
 
 class Row(NamedTuple):
@@ -38,6 +36,7 @@ class Scored(NamedTuple):
     part: str = ""
     """Which of the target's clips were scored, if not all."""
     units: tuple[str, np.ndarray] | None = None
+    """What is resampled, and a confusion matrix for each."""
 
 
 def _scored(study: Study, trial: Trial) -> Scored:
@@ -48,38 +47,38 @@ def _scored(study: Study, trial: Trial) -> Scored:
     target = next((scored for scored in results.sets if scored.headline), None)
     if target is None:
         return Scored(trial)
-    answers = Answers(job, target.position, target.clips, results.snapshots["trained"])
-    return Scored(trial, target.title if target.part else "", answers.units())
+    predictions = Predictions(job, target.position, target.clips, results.snapshots["trained"])
+    return Scored(trial, target.title if target.part else "", predictions.resampling_units())
 
 
-def _figures(own: dict[int, np.ndarray], reference: dict[int, np.ndarray]) -> dict[str, Any]:
+def _statistics(own: dict[int, np.ndarray], reference: dict[int, np.ndarray]) -> dict[str, Any]:
     """Both hold each seed's counts by speaker. The comparison takes the seeds that both have finished."""
-    found: dict[str, Any] = {"seeds": len(own)}
+    stats: dict[str, Any] = {"seeds": len(own)}
     if own:
         pooled = np.sum(list(own.values()), axis=0)
-        spans = intervals(pooled)
+        intervals = confidence_intervals(pooled)
         for name, score in headline(pooled.sum(0)).items():
-            found |= {name: score, f"{name}_low": spans[name][0], f"{name}_high": spans[name][1]}
+            stats |= {name: score, f"{name}_low": intervals[name][0], f"{name}_high": intervals[name][1]}
     if len(own) > 1:
-        found["ua_seed_deviation"] = stdev(headline(counts.sum(0))["ua"] for counts in own.values())
+        stats["ua_seed_deviation"] = stdev(headline(counts.sum(0))["ua"] for counts in own.values())
     if own is not reference and (seeds := own.keys() & reference.keys()):
         ours, theirs = (np.sum([side[seed] for seed in seeds], axis=0) for side in (own, reference))
         if ours.shape == theirs.shape and np.array_equal(ours.sum(2), theirs.sum(2)):  # else other clips were scored
-            found["ua_difference"] = headline(ours.sum(0))["ua"] - headline(theirs.sum(0))["ua"]
-            found["p"] = paired_p(ours, theirs)
-    return found
+            stats["ua_difference"] = headline(ours.sum(0))["ua"] - headline(theirs.sum(0))["ua"]
+            stats["p"] = paired_p_value(ours, theirs)
+    return stats
 
 
-def _cells(found: dict[str, Any]) -> list[str]:
+def _cells(stats: dict[str, Any]) -> list[str]:
     scores = [
-        f"{percent(found[name])} ({percent(found[f'{name}_low'])}–{percent(found[f'{name}_high'])})"
+        f"{percent(stats[name])} ({percent(stats[f'{name}_low'])}–{percent(stats[f'{name}_high'])})"
         for name in HEADLINES
-        if name in found
+        if name in stats
     ]
     test = ["–", "–"]
-    if "p" in found:
-        test = [f"{100 * found['ua_difference']:+.1f}".replace("-", "−"), f"{max(found['p'], 0.001):.3f}"]
-    return [str(found["seeds"]), *(scores or ["–"] * len(HEADLINES)), *test]
+    if "p" in stats:
+        test = [f"{100 * stats['ua_difference']:+.1f}".replace("-", "−"), f"{max(stats['p'], 0.001):.3f}"]
+    return [str(stats["seeds"]), *(scores or ["–"] * len(HEADLINES)), *test]
 
 
 def _short(names: set[str]) -> dict[str, str]:
@@ -91,22 +90,22 @@ def _short(names: set[str]) -> dict[str, str]:
 def study_table(study: Study, runs: list[Scored]) -> Table:
     counts: dict[Row, dict[int, np.ndarray]] = {_row(study, run.trial): {} for run in runs}
     references, units = {}, set()
-    for trial, _, found in runs:
+    for trial, _, resampled in runs:
         row, values = _row(study, trial), trial.values
         references[row] = _row(study, trial.model_copy(update={"values": values | {"variant": study.reference}}))
-        if found:
-            unit, counts[row][values["seed"]] = found
+        if resampled:
+            unit, counts[row][values["seed"]] = resampled
             units.add(unit)
     fell_back = Counter(_row(study, run.trial) for run in runs if run.trial.kept == "unadapted")
-    figures = {
-        row: _figures(own, counts[references[row]]) | {"fell_back": fell_back[row]} for row, own in counts.items()
+    statistics = {
+        row: _statistics(own, counts[references[row]]) | {"fell_back": fell_back[row]} for row, own in counts.items()
     }
     names = {field: _short({getattr(row, field) for row in counts}) for field in Row._fields}
     varying = [field for field in Row._fields if len(names[field]) > 1 or field == "variant"]
     fixed = "".join(f"{f.capitalize()}: {next(iter(names[f].values()))}. " for f in Row._fields if f not in varying)
     unit = " or, where they are unknown, ".join(sorted(units, reverse=True))
     caption = (
-        f"{fixed}Scores are in percent, over the answers of all seeds. In brackets: 95% bootstrap intervals over "
+        f"{fixed}Scores are in percent, over the predictions of all seeds. In brackets: 95% bootstrap intervals over "
         f"{unit}. ΔUA and p compare a row with {study.reference} by a two-sided paired permutation test over the "
         "same units, with no correction for the number of rows. A p below 0.001 is shown as 0.001."
     )
@@ -124,13 +123,13 @@ def study_table(study: Study, runs: list[Scored]) -> Table:
         + ["Fell back"] * bool(fell_back),
         [
             [names[field][getattr(row, field)] for field in varying]
-            + _cells(found)
+            + _cells(stats)
             + [str(fell_back[row])] * bool(fell_back)
-            for row, found in figures.items()
+            for row, stats in statistics.items()
         ],
         len(varying),
         caption,
-        [row._asdict() | {column: found.get(column) for column in columns} for row, found in figures.items()],
+        [row._asdict() | {column: stats.get(column) for column in columns} for row, stats in statistics.items()],
     )
 
 
@@ -156,16 +155,16 @@ def _points(study: Study, trials: list[Trial]) -> dict[str, list[Point]]:
 
 
 def study_page(study: Study, trials: list[Trial], results: Table) -> str:
-    styles = ["marked" if record["variant"] == study.reference else None for record in results.records]
-    failures = [(trial.number, *_row(study, trial), trial.error) for trial in trials if trial.error]
-    header, charts = ["Trial", *map(str.capitalize, Row._fields), "Error"], sensitivity(_points(study, trials))
-    return page(
-        f"Study: {study.folder.name}",
-        tag("p", f"{len(trials) - len(failures)} of {len(trials)} runs finished."),
-        section("Results", results.caption, table(results.header, results.rows, results.left, styles)),
-        section("Failed runs", "The same command tries them again.", table(header, failures, 6)) if failures else "",
-        [section("Sensitivity", "A dot is one seed's run, and a line joins their means."), charts] if charts else "",
-        settings(f"The recipe of {study.reference}", study.probes[0].recipe()),
+    return render(
+        "study.html",
+        name=study.folder.name,
+        runs=len(trials),
+        results=results,
+        row_classes=["marked" if record["variant"] == study.reference else "" for record in results.records],
+        failures=[(trial.number, *_row(study, trial), trial.error) for trial in trials if trial.error],
+        points=varied(_points(study, trials)),
+        reference=study.reference,
+        recipe=study.probes[0].recipe(),
     )
 
 
@@ -173,7 +172,5 @@ def conclude_study(study: Study, trials: list[Trial]) -> Table:
     """Bring the tables and the report up to date with the trials and with today's labels."""
     runs = [_scored(study, trial) for trial in trials]
     results = study_table(study, runs)
-    page_text = study_page(study, [run.trial for run in runs], results)
-    for name, text in (table_files(results) | {REPORT: page_text}).items():
-        write_text(study.folder / name, text)
+    write_results(study.folder, results, study_page(study, [run.trial for run in runs], results))
     return results

@@ -1,18 +1,21 @@
+import re
 from html.parser import HTMLParser
 
 import geoopt
+import matplotlib
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from novadist.model.options import ModelOptions
-from novadist.reports.charts import linear_scale, value_scale
-from novadist.reports.disk import Cloud, flatten
-from novadist.reports.markup import tag
-from novadist.reports.table_files import latex_text
-from novadist.text import printable
+from novadist.reports import plots
+from novadist.reports.disk import Cloud, project
+from novadist.reports.pages import render
+from novadist.reports.results import Table
+from novadist.reports.scores import Point
+from novadist.text import latex_text, markdown_table, printable, table
 
 numbers = st.lists(st.floats(-1e30, 1e30).filter(lambda v: v == 0 or abs(v) > 1e-30), min_size=1, max_size=12)
 
@@ -31,22 +34,62 @@ class Parsed(HTMLParser):
         self.text += data
 
 
-@given(st.lists(st.sampled_from([*"<>&\"'/ =\n", "<script>", "</p>", "&amp;", "ü"]), min_size=1).map("".join))
+def study_page(text, points=None):
+    values = {"runs": 1, "row_classes": [], "failures": [], "points": points, "recipe": {text: text}}
+    return render("study.html", name=text, reference=text, results=Table([text], [[text]], 1, text, []), **values)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.sampled_from([*"<>&\"'/ =\n$", "<script>", "</p>", "&amp;", "ü"]), min_size=1).map("".join))
 def test_text_stays_text_in_elements_and_attributes(text):
-    parsed = Parsed(tag("p", [text], title=text))
-    assert (parsed.tags, parsed.text) == ([("p", {"title": printable(text)})], printable(text))
+    def parsed(text):
+        return Parsed(study_page(text, {text: [Point(text, {text: 1.0}, name, True, text) for name in (text, "b")]}))
+
+    page, plain, shown = parsed(text), parsed("a"), printable(text)
+    assert [name for name, _ in page.tags] == [name for name, _ in plain.tags]
+    assert [found["aria-label"] for name, found in page.tags if name == "svg"] == [f"{shown} by {shown}"]
+    assert f"Study: {shown}" in page.text and f"The recipe of {shown}" in page.text
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", [r"$\frac{a$", "$x^2$", "怒り", "क्रोध", "<a>&</a>"])
+def test_names_in_charts_are_text_whatever_the_users_matplotlib_settings(name):
+    cloud = Cloud(torch.full((1, 2), 0.5), np.array([0]))
+    with matplotlib.rc_context({"text.usetex": True}):
+        disk = plots.disk("Disk", cloud, cloud, cloud, [name])
+        (chart,) = plots.sensitivity("key", [Point(name, {"UA": 1.0}, "", True, f"trial {name}")])
+    assert Parsed(disk.shapes).text.count(name) == 1
+    assert Parsed(chart.shapes).text.count(name) == 2 and f"trial {name}" in Parsed(chart.shapes).text
+
+
+@settings(max_examples=25)
+@given(numbers, st.floats(-1e30, 1e30).filter(lambda v: v == 0 or abs(v) > 1e-30))
+def test_every_dot_and_tick_lies_in_its_chart(values, first_y):
+    points = [Point(x, {"UA": y}, "", True, "dot") for x, y in zip(values, [first_y, *values], strict=False)]
+    (chart,) = plots.sensitivity("key", points)
+    dots = re.findall(r'</title>.*?(?:<use [^>]*x="|<path d="M )([-\d.]+)(?:" y="| )([-\d.]+)', chart.shapes, re.DOTALL)
+    labels = [(found["x"], found["y"]) for name, found in Parsed(chart.shapes).tags if name == "text"]
+    assert len(dots) == len(values) and 3 <= len(labels) <= 17
+    assert all(0 <= float(x) <= chart.size[0] and 0 <= float(y) <= chart.size[1] for x, y in dots + labels)
+
+
+def test_only_a_stopped_trial_is_a_ring():
+    (chart,) = plots.sensitivity("key", [Point(x, {"UA": 1.0}, "", x == 1, "dot") for x in (1, 2)])
+    styles = re.findall(r'</title>.*?style="([^"]*)"', chart.shapes, re.DOTALL)
+    assert ["fill: none" in style for style in styles] == [False, True]
 
 
 def test_latex_commands_in_a_name_are_printed_and_not_run():
     assert latex_text(r"\input{a_b} $5 #1") == r"\textbackslash{}input\{a\_b\} \$5 \#1"
 
 
-@pytest.mark.parametrize("make", [linear_scale, value_scale])
-@given(numbers)
-def test_every_value_and_tick_lies_on_its_axis(make, values):
-    scale = make(values)
-    assert 1 <= len(scale.ticks) <= 8
-    assert all(-1e-6 <= scale(value) <= 1 + 1e-6 for value in [*values, *scale.ticks])
+def test_tables_keep_names_as_they_are():
+    assert table([["name", "n"], ["007", "1e5"], ["\x1b[2J", 3]]).split("\n") == [
+        "name       n",
+        "007      1e5",
+        r"\x1b[2J    3",
+    ]
+    assert markdown_table(["a", "b"], [["x|*y*", "1.50"]]).split("\n")[2] == r"| x\|\*y\* | 1.50 |"
 
 
 @pytest.mark.parametrize("curvature", [0.1, 1.0, 4.0])
@@ -54,7 +97,7 @@ def test_prototypes_keep_their_distance_from_the_centre_and_no_clip_moves_outwar
     torch.manual_seed(0)
     centres, strays = 0.2 * torch.randn(5, 16).double(), 0.3 * torch.randn(50, 16).double()
     source, target = Cloud(centres.repeat(2, 1), np.tile(np.arange(5), 2)), Cloud(strays, np.zeros(50, int))
-    _, flat_target, prototypes = flatten(ModelOptions(curvature=curvature), source, target)
+    _, flat_target, prototypes = project(ModelOptions(curvature=curvature), source, target)
     ball, root = geoopt.PoincareBall(c=torch.tensor(curvature).double()), curvature**0.5
     torch.testing.assert_close(ball.dist0(prototypes.points / root), ball.dist0(ball.expmap0(centres)))
     assert (ball.dist0(flat_target.points / root) <= ball.dist0(ball.expmap0(strays)) + 1e-6).all()

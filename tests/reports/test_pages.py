@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -56,7 +57,7 @@ def sweep(small_run, hostile, tmp_path_factory):
 
 
 def rows_of(page):
-    cells = (re.findall(r"<t[dh][^>]*>(.*?)</t[dh]>", row) for row in re.findall(r"<tr.*?</tr>", page))
+    cells = (re.findall(r"<t[dh][^>]*>(.*?)</t[dh]>", row) for row in re.findall(r"<tr.*?</tr>", page, re.DOTALL))
     return [[Parsed(cell).text for cell in row] for row in cells]
 
 
@@ -64,6 +65,7 @@ def assert_inert(page):
     parsed = Parsed(page)
     assert not {name for name, _ in parsed.tags} & {"script", "img", "link", "iframe", "a"}
     assert not [key for _, attributes in parsed.tags for key in attributes if key in ("src", "href", "onerror")]
+    assert all(attributes.get("xlink:href", "#").startswith("#") for _, attributes in parsed.tags)
     assert HOSTILE in parsed.text and TARGET in parsed.text
     assert not re.search(r"\b(nan|inf)\b|url\(", page)
 
@@ -75,14 +77,14 @@ def test_pages_are_self_contained_and_names_stay_text(run, sweep):
 
 def test_a_runs_tables_hold_what_its_model_predicts(run, hostile):
     target, model = Dataset(hostile[1].partition("=")[2]), novadist.load(run / "model")
-    named = np.array([answer.label for answer in model.predict([target.read(row) for row in range(25)], 16000)])
+    predicted = np.array([answer.label for answer in model.predict([target.read(row) for row in range(25)], 16000)])
     truth, rows = target.column("label"), rows_of((run / "report.html").read_text())
-    matrix = confusion_matrix(truth, named, labels=model.classes)
+    matrix = confusion_matrix(truth, predicted, labels=model.classes)
     assert rows[1:6] == [[name, *map(str, counts)] for name, counts in zip(model.classes, matrix, strict=True)]
     for column in (target.column("speaker"), target.column("language")):
         for name in set(column):
             own = column == name
-            scores = (metric(truth[own], named[own]) for metric in (accuracy_score, balanced_accuracy_score))
+            scores = (metric(truth[own], predicted[own]) for metric in (accuracy_score, balanced_accuracy_score))
             assert [name, str(own.sum()), *(f"{100 * score:.1f}" for score in scores)] in rows
 
 
@@ -123,6 +125,11 @@ def test_the_report_command_gives_the_same_page_and_overwrites_nothing(run, swee
     assert (tmp_path / "again.html").read_text() == (run / "report.html").read_text()
     assert (main(words), main(["report", str(sweep)])) == (1, 1)
     assert re.search("exists already.*name trials/NUMBER/run", capsys.readouterr().err, re.DOTALL)
+
+
+def test_matplotlib_is_not_imported_before_a_page_is_drawn():
+    modules = "novadist.reports.results, novadist.sweeps.study_results"
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'matplotlib' not in sys.modules"], check=True)
 
 
 def scalars(folder, name):

@@ -1,12 +1,13 @@
-"""`novadist predict`."""
+"""The commands that use a trained model: `novadist evaluate`, `predict` and `suggest`."""
 
 import argparse
+import json
 import sys
 from collections.abc import Iterator
 from functools import partial
 
-from novadist.cli.arguments import add_model, add_output, new_file, opened_output
-from novadist.cli.endings import output_format
+from novadist.cli.arguments import add_output, new_file, opened_output, output_format
+from novadist.cli.tables import evaluation_text
 from novadist.errors import NovadistError
 from novadist.storage.paths import as_path
 from novadist.text import printable
@@ -19,8 +20,12 @@ EXTRAS = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="the model folder of a run, starter, or a model's id on the Hub")
+
+
+def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
     parser.add_argument("audio", type=as_path, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets")
     parser.add_argument("--format", choices=FORMATS, help="default: by the ending of --output, else table")
     add_output(parser)
@@ -33,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{name}", action="store_true", help=f"add {meaning}")
 
 
-def _format(arguments: argparse.Namespace) -> str:
+def _prediction_format(arguments: argparse.Namespace) -> str:
     output = arguments.output
     chosen = output_format(output, FORMATS, arguments.format)
     if chosen == "parquet" and not output:
@@ -43,8 +48,8 @@ def _format(arguments: argparse.Namespace) -> str:
     return chosen
 
 
-def run(arguments: argparse.Namespace) -> int:
-    chosen = _format(arguments)
+def run_predict(arguments: argparse.Namespace) -> int:
+    chosen = _prediction_format(arguments)
 
     from novadist.inference.listing import recordings_in
     from novadist.inference.output import TEXT_WRITERS, write_parquet
@@ -54,8 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     model = Recogniser(arguments.model)
     domain = model.domain(arguments.like)
-    tell = partial(print, file=sys.stderr)
-    recordings = [recording for path in arguments.audio for recording in recordings_in(path, tell)]
+    warn = partial(print, file=sys.stderr)
+    recordings = [recording for path in arguments.audio for recording in recordings_in(path, warn)]
     timed = arguments.timeline or arguments.window is not None
     results = timeline(model, recordings, domain, arguments.window) if timed else predict(model, recordings, domain)
     times = ["start", "end"] if timed or any(recording.span for recording in recordings) else []
@@ -79,3 +84,56 @@ def run(arguments: argparse.Namespace) -> int:
         with opened_output(arguments.output) as file:
             TEXT_WRITERS[chosen](file, predictions(), fields, model.classes)
     return 1 if failures else 0
+
+
+def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    parser.add_argument("data", type=as_path, metavar="DATA", help="a labelled dataset from `novadist prepare`")
+    parser.add_argument("--split", choices=["all", "train", "heldout"], default="all", help="the clips to score")
+    parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
+
+
+def run_evaluate(arguments: argparse.Namespace) -> int:
+    from novadist.data.dataset import Dataset
+
+    dataset = Dataset(arguments.data)
+
+    from novadist.evaluation.evaluate import evaluate
+    from novadist.inference.recogniser import Recogniser
+    from novadist.progress import progress_bars
+
+    model = Recogniser(arguments.model)
+    with progress_bars() as listener:
+        result = evaluate(model, dataset, arguments.split, listener)
+    print(json.dumps(result) if arguments.json else evaluation_text(result))
+    return 0
+
+
+def add_suggest_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    parser.add_argument("data", type=as_path, metavar="DATA", help="the target dataset")
+    parser.add_argument("-n", type=int, default=25, help="how many clips (default: 25)")
+    add_output(parser)
+
+
+def run_suggest(arguments: argparse.Namespace) -> int:
+    output_format(arguments.output, ["csv"])
+
+    from novadist.data.dataset import Dataset
+    from novadist.evaluation.suggest import suggest
+    from novadist.inference.recogniser import Recogniser
+    from novadist.preparation.given_labels import write_request
+    from novadist.progress import progress_bars
+
+    with opened_output(arguments.output) as file:
+        dataset, model = Dataset(arguments.data), Recogniser(arguments.model)
+        with progress_bars() as listener:
+            rows = suggest(model, dataset, arguments.n, listener=listener)
+        write_request(file, dataset, rows)
+    classes, output = printable(", ".join(model.classes)), printable(str(arguments.output or "FILE"))
+    print(
+        f"Listen to these {len(rows)} clips, and fill in `label` with {classes}, or nothing.\n"
+        f"Then train again in a new run.dir, with data.labels={output}",
+        file=sys.stderr,
+    )
+    return 0

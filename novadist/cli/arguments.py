@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TextIO
 
 from novadist.errors import NovadistError
-from novadist.storage.files import atomic
 
 ALIASES = {"ndjson": "jsonl", "pq": "parquet", "htm": "html"}
 TEXT_ENDINGS = ("txt", "text", "log")
@@ -39,6 +38,8 @@ def output_format(output: Path | None, formats: Sequence[str], asked: str | None
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
+    from novadist.storage.files import atomic
+
     if path.exists():
         raise NovadistError(f"{path} exists already. Name another file, or delete it.")
     with atomic(path) as draft:

@@ -7,7 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from markupsafe import Markup, escape
@@ -29,7 +29,7 @@ AXIS_NAMES = {"model.curvature": "curvature c", "adapt.epsilon": "ε_OT", "model
 # Okabe and Ito's colours, which people with a colour deficiency can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#7a6a00", "#444444")
 INK, FAINT, RIM = "#1d2433", "#5b6577", "#8792a5"
-STYLE = [
+STYLE: list[str | dict[str, Any]] = [
     "default",  # and not the user's matplotlibrc
     {
         "text.parse_math": False,  # a $ in a name is no formula
@@ -65,18 +65,18 @@ def legend(names: Iterable[str]) -> dict[str, str]:
     return {name: colour(number) for number, name in enumerate(names)}
 
 
-def _new_axes(size: tuple[int, int], margins: dict[str, float]) -> Axes:
+def _new_axes(size: tuple[int, int], margins: Mapping[str, float]) -> Axes:
     """A point of matplotlib's, 1/72 inch, is a pixel of the page."""
-    return Figure(figsize=(size[0] / 72, size[1] / 72), frameon=False).subplots(gridspec_kw=margins)
+    return Figure(figsize=(size[0] / 72, size[1] / 72), frameon=False).subplots(gridspec_kw=dict(margins))
 
 
 def _svg_shapes(axes: Axes, tooltips: Sequence[str] = ()) -> Markup:
     """A mark whose url is a number gets that one of the `tooltips`, which matplotlib cannot write itself."""
     for artist in axes.findobj():
         artist.set_clip_on(False)  # so that marks on the edge are whole
-    file = io.StringIO()
+    file, no_metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # missing glyphs, which the browser has
-        axes.figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+        cast(Figure, axes.figure).savefig(file, format="svg", metadata=no_metadata)
     shapes = file.getvalue().partition("<svg")[2].partition(">")[2].rpartition("</svg>")[0]
     shapes = re.sub(r'<g id="[^"]*"', "<g", shapes)  # each chart of a page would have the same ids
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, snapshot_download
 
 from novadist.encoders.hub import checkpoint_folder, weights_digest
 from novadist.errors import NovadistError
@@ -45,6 +45,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path, files = urlsplit(self.path).path, self.server.files
         self.server.asked.append(path)
+        if self.server.refusal:
+            self.send_response(403)
+            self.send_header("X-Error-Code", self.server.refusal)
+            self.end_headers()
+            return
         if "/resolve/" in path:
             body = files[path.rpartition("/")[2]]
         elif "/tree/" in path:
@@ -70,7 +75,7 @@ def loopback_only(host, *more, look_up=socket.getaddrinfo):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, address = [], f"http://127.0.0.1:{server.server_port}"
+        server.asked, server.refusal, address = [], None, f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
@@ -124,8 +129,6 @@ def test_a_cache_that_transformers_filled_gains_its_preprocessor_and_keeps_its_d
 
 @pytest.mark.parametrize("lost", ["model-00002-of-00002.safetensors", "preprocessor_config.json"])
 def test_a_folder_whose_download_was_cut_short_is_refused(hub, tmp_path, lost):
-    from huggingface_hub import snapshot_download
-
     hub.files = DESCRIPTIONS | SHARDS
     snapshot_download(NAME, local_dir=tmp_path / "local")
     folder = shutil.copytree(tmp_path / "local", tmp_path / "copied")
@@ -133,3 +136,13 @@ def test_a_folder_whose_download_was_cut_short_is_refused(hub, tmp_path, lost):
     (folder / lost).unlink()
     with pytest.raises(NovadistError, match=f"is incomplete: .* lacks {lost}"):
         checkpoint_folder(str(folder))
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal", "reason"),
+    [(NAME, "GatedRepo", "is gated"), (NAME, "RepoNotFound", "does not exist"), ("an owner/model", None, "Repo id")],
+)
+def test_a_refused_download_gives_its_reason(hub, name, refusal, reason):
+    hub.files, hub.refusal = {}, refusal
+    with pytest.raises(NovadistError, match=rf"Could not download the encoder {name} from huggingface.co \(.*{reason}"):
+        checkpoint_folder(name)

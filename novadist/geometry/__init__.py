@@ -1,1 +1,1 @@
-"""The Poincaré ball, its Euclidean twin, and the Fréchet mean in either."""
+"""The Poincaré ball, Euclidean space, and the Fréchet mean in either."""

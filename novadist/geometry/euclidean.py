@@ -1,10 +1,12 @@
-"""Flat space, with the operations of the ball: the model's Euclidean twin."""
+"""Euclidean space."""
 
 import torch
 from torch import Tensor
 
 
 class Euclidean:
+    """Flat space with the operations of `Geometry`, for comparison with the ball."""
+
     def bound(self, tangent: Tensor) -> Tensor:
         return tangent
 
@@ -14,8 +16,8 @@ class Euclidean:
     def log0(self, point: Tensor) -> Tensor:
         return point
 
-    def sum_weights(self, u_length: Tensor, v_length: Tensor, apart: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.ones_like(u_length), torch.ones_like(v_length)
+    def addition_weights(self, u_norm: Tensor, v_norm: Tensor, squared_difference: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.ones_like(u_norm), torch.ones_like(v_norm)
 
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
         return (x - y).square().sum(-1)

@@ -1,4 +1,4 @@
-"""Fréchet means of points that lie on several workers."""
+"""Fréchet means of points that are spread over the ranks."""
 
 import torch
 from torch import Tensor

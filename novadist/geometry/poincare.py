@@ -1,4 +1,4 @@
-"""The Poincaré ball of curvature −c."""
+"""The Poincaré ball."""
 
 import math
 
@@ -20,22 +20,24 @@ def _margin(x: Tensor) -> float:
 
 
 class PoincareBall:
+    """The ball of curvature −c, with the operations of `Geometry`."""
+
     def __init__(self, curvature: float) -> None:
         self.c = curvature
-        self.root = math.sqrt(curvature)
+        self.sqrt_c = math.sqrt(curvature)
 
     def _radius(self, x: Tensor) -> Tensor:
         """√c‖x‖, safe to divide by."""
-        return (self.root * _norm(x)).clamp_min(_TINY)
+        return (self.sqrt_c * _norm(x)).clamp_min(_TINY)
 
     def _gap(self, x: Tensor) -> Tensor:
-        """1 − c‖x‖², safe to divide by."""
+        """g(x) = 1 − c‖x‖², safe to divide by."""
         return (1 - self.c * _norm(x).square()).clamp_min(_margin(x))
 
     def bound(self, tangent: Tensor) -> Tensor:
         """v · tanh(s) / s, with s = √c‖v‖ / MAX_RADIUS."""
-        share = self._radius(tangent) / MAX_RADIUS
-        return tangent * (share.tanh() / share)
+        s = self._radius(tangent) / MAX_RADIUS
+        return tangent * (s.tanh() / s)
 
     def exp0(self, tangent: Tensor) -> Tensor:
         """tanh(√c‖v‖) · v / (√c‖v‖)."""
@@ -47,24 +49,25 @@ class PoincareBall:
         radius = self._radius(point)
         return point * (radius.clamp_max(1 - _margin(point)).atanh() / radius)
 
-    def sum_weights(self, u_length: Tensor, v_length: Tensor, apart: Tensor) -> tuple[Tensor, Tensor]:
+    def addition_weights(self, u_norm: Tensor, v_norm: Tensor, squared_difference: Tensor) -> tuple[Tensor, Tensor]:
         """Möbius addition, rearranged so that few digits cancel near the rim. With g(x) = 1 − c‖x‖² and r = c‖x + y‖²,
 
         x ⊕ y = (g(x) (x + y) + r x) / (g(x) g(y) + r), and sinh²(√c‖log0(x ⊕ y)‖) = r / (g(x) g(y)).
         """
-        u, v = ((self.root * length).clamp_min(_TINY) for length in (u_length, v_length))
-        to_x, to_y, gap = u.tanh() / u, v.tanh() / v, u.cosh() ** -2
-        gaps = gap * v.cosh() ** -2
-        reach = ((to_x + to_y) * (to_x * u**2 + to_y * v**2) - to_x * to_y * self.c * apart).clamp_min(_TINY)
-        scale = (reach / gaps).sqrt().asinh() * (reach * (gaps + reach)).rsqrt()
-        return scale * (gap + reach) * to_x, scale * gap * to_y
+        u, v = ((self.sqrt_c * norm).clamp_min(_TINY) for norm in (u_norm, v_norm))
+        to_x, to_y = u.tanh() / u, v.tanh() / v  # what exp0 multiplies u and v by
+        g_x = u.cosh() ** -2
+        g_xy = g_x * v.cosh() ** -2
+        r = ((to_x + to_y) * (to_x * u**2 + to_y * v**2) - to_x * to_y * self.c * squared_difference).clamp_min(_TINY)
+        scale = (r / g_xy).sqrt().asinh() * (r * (g_xy + r)).rsqrt()
+        return scale * (g_x + r) * to_x, scale * g_x * to_y
 
     def _half_distance(self, x: Tensor, y: Tensor) -> Tensor:
         """√c · d(x, y) / 2 = arsinh(√c‖x − y‖ / √(g(x) g(y))), which keeps its digits where artanh would not."""
-        return (self.root * _norm(x - y) * (self._gap(x) * self._gap(y)).rsqrt()).asinh()
+        return (self.sqrt_c * _norm(x - y) * (self._gap(x) * self._gap(y)).rsqrt()).asinh()
 
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return (2 / self.root * self._half_distance(x, y)).square().squeeze(-1)
+        return (2 / self.sqrt_c * self._half_distance(x, y)).square().squeeze(-1)
 
     def nearest(self, points: Tensor, candidates: Tensor) -> Tensor:
         """For a fixed x, d(x, q) grows with ‖x − q‖² / g(q)."""
@@ -83,9 +86,9 @@ class PoincareBall:
         """
         delta = (2 * self._half_distance(points, estimate)).clamp_min(_TINY)
         gap = self._gap(points)
-        return torch.cat([2 - gap, 2 * self.root * points], dim=-1) * (delta / delta.sinh() / gap)
+        return torch.cat([2 - gap, 2 * self.sqrt_c * points], dim=-1) * (delta / delta.sinh() / gap)
 
     def mean_from_sum(self, total: Tensor) -> Tensor:
         time, space = total[:, :1], total[:, 1:]
-        length = ((time - _norm(space)) * (time + _norm(space))).clamp_min(0).sqrt()
-        return space / (self.root * (time + length)).clamp_min(_TINY)
+        lorentz_norm = ((time - _norm(space)) * (time + _norm(space))).clamp_min(0).sqrt()
+        return space / (self.sqrt_c * (time + lorentz_norm)).clamp_min(_TINY)

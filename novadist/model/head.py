@@ -1,42 +1,38 @@
-"""The network above the encoder: ball, codebook, fusion, bottleneck, lens, pooling, classifier."""
+"""The network above the encoder: projection into the ball, codebook, fusion, bottleneck, lens, pooling, classifier."""
 
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from novadist.encoders.packing import Lengths, Spans
-from novadist.geometry.base import Geometry
+from novadist.geometry.base import Geometry, norms
 from novadist.geometry.euclidean import Euclidean
-from novadist.geometry.norms import norms
 from novadist.geometry.poincare import PoincareBall
-from novadist.model.codebook import Codebook
-from novadist.model.fusion import Fusion
-from novadist.model.lens import Lens
+from novadist.model.layers import AttentionPooling, Codebook, Fusion, Lens, Projection, Standardiser
 from novadist.model.options import ModelOptions
-from novadist.model.pooling import AttentionPooling
-from novadist.model.projection import Projection
-from novadist.model.standardise import Standardiser
 
-# The norm of projected frames and codewords at first. PyTorch's usual start gives about 9, which is the rim.
-START_NORM = 0.5
+# The initial norm of projected frames and codewords. PyTorch's default gives about 9, which is at the rim.
+INITIAL_NORM = 0.5
 
 
 class ModelInput(NamedTuple):
-    """What the network is given."""
+    """A batch of clips as packed frames."""
 
     frames: Tensor
+    """(frames, width): the encoder's output or, if the encoder is fine-tuned, its front end's."""
     lengths: Lengths
     domains: Tensor
-    """(clips,): whose standardisation each clip takes."""
+    """(clips,): the domain whose standardisation each clip takes."""
     noise: Tensor | None = None
     """(clips, encoder width): added to each of a clip's standardised frames."""
 
     def arguments(self) -> tuple[Tensor, Spans, Tensor, Tensor | None]:
+        """The arguments of the network's `forward`."""
         return self.frames, Spans.of(self.lengths, self.frames.device), self.domains, self.noise
 
 
 class ModelOutput(NamedTuple):
-    """What the head makes of some clips."""
+    """The head's outputs for a batch of clips."""
 
     logits: Tensor
     """(clips, classes)"""
@@ -49,7 +45,7 @@ class ModelOutput(NamedTuple):
     first_frames: Tensor
     """(clips, width): each clip's first projected frame, on which a codeword can restart."""
     discriminator_logits: Tensor
-    """(clips, 0), for training to fill if its method has a critic."""
+    """(clips, 0) from the head. Training fills it in if its method has a discriminator."""
     codes: Tensor
     """(frames,): the prosody tokens. Empty without a codebook."""
     at_rim: Tensor
@@ -58,7 +54,7 @@ class ModelOutput(NamedTuple):
     """(1,): the lens's power."""
 
 
-# The parts of a reading that carry gradients. Each has a row for each clip.
+# The fields of `ModelOutput` that carry gradients. Each has a row for each clip.
 LEARNING = ("logits", "pooled", "quantisation_error", "discriminator_logits")
 
 
@@ -67,16 +63,18 @@ def geometry_of(options: ModelOptions) -> Geometry:
 
 
 class Head(nn.Module):
+    """From the encoder's packed frames (frames, input_width) to each clip's logits and embedding."""
+
     def __init__(self, options: ModelOptions, input_width: int, classes: int, domains: int) -> None:
         super().__init__()
         self.geometry = geometry = geometry_of(options)
         self.standardiser = Standardiser(domains, input_width) if options.standardise else None
         self.projection = Projection(input_width, options.width)
-        nn.init.normal_(self.projection.weight, std=START_NORM / (input_width * options.width) ** 0.5)
+        nn.init.normal_(self.projection.weight, std=INITIAL_NORM / (input_width * options.width) ** 0.5)
         nn.init.zeros_(self.projection.bias)
         self.codebook: Codebook | None = None
         if options.fusion != "continuous":
-            self.codebook = Codebook(geometry, options.codebook_size, options.width, options.commitment, START_NORM)
+            self.codebook = Codebook(geometry, options.codebook_size, options.width, options.commitment, INITIAL_NORM)
         self.fusion = Fusion(geometry, options.fusion, options.width)
         self.bottleneck = nn.Linear(options.width, options.bottleneck)
         self.lens = Lens() if options.lens else None
@@ -85,29 +83,30 @@ class Head(nn.Module):
 
     def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None = None) -> ModelOutput:
         geometry, frames = self.geometry, frames.float()
-        projected = self.projection(frames, spans.owner, domains, noise, self.standardiser)
+        projected = self.projection(frames, spans, domains, noise, self.standardiser)
         first_frames = projected.detach().index_select(0, spans.starts[:-1])
-        unbounded = norms(projected)
-        length = geometry.bound(unbounded)
-        tangent, at_rim = projected * (length / unbounded), geometry.at_rim(length)
+        raw_norm = norms(projected)
+        norm = geometry.bound(raw_norm)
+        tangent, at_rim = projected * (norm / raw_norm), geometry.at_rim(norm)
 
         codes, error, alpha = spans.owner[:0], tangent.new_zeros(len(tangent)), tangent.new_ones(1)
         if self.codebook is not None:
-            tokens, codes, error, apart = self.codebook(tangent, length)
-            tangent = self.fusion(tangent, length, tokens, apart)
+            tokens, codes, error, squared_difference = self.codebook(tangent, norm)
+            tangent = self.fusion(tangent, norm, tokens, squared_difference)
 
         # The bottleneck and the lens each end in exp0 and the next stage starts with log0: the two cancel.
         narrow = self.bottleneck(tangent)
-        unbounded = norms(narrow)
-        length = geometry.bound(unbounded)
+        raw_norm = norms(narrow)
+        norm = geometry.bound(raw_norm)
         if self.lens is not None:
-            length, alpha = self.lens(length)
-            length = geometry.bound(length)
-        pooled = self.pooling(narrow, length / unbounded, spans)
-        nothing = pooled.detach()[:, :0]
-        features = nothing if self.training else self._features(frames, spans, domains)
+            norm, alpha = self.lens(norm)
+            norm = geometry.bound(norm)
+        pooled = self.pooling(narrow, norm / raw_norm, spans)
+
+        empty = pooled.detach()[:, :0]
+        features = empty if self.training else self._features(frames, spans, domains)
         logits = self.classifier(pooled)
-        return ModelOutput(logits, pooled, spans.sums(error), features, first_frames, nothing, codes, at_rim, alpha)
+        return ModelOutput(logits, pooled, spans.sums(error), features, first_frames, empty, codes, at_rim, alpha)
 
     def _features(self, frames: Tensor, spans: Spans, domains: Tensor) -> Tensor:
         means = spans.means(frames)

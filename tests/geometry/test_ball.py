@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from novadist.geometry.base import norms, squared_norms
 from novadist.geometry.euclidean import Euclidean
-from novadist.geometry.norms import norms, squares
 from novadist.geometry.poincare import MAX_RADIUS, PoincareBall
 
 with warnings.catch_warnings():
@@ -25,19 +25,19 @@ def tangents(seed, curvature, count=20, longest=MAX_RADIUS):
 
 
 def fused(geometry, u, v):
-    own, theirs = geometry.sum_weights(norms(u), norms(v), squares(u - v))
-    return own * u + theirs * v
+    a, b = geometry.addition_weights(norms(u), norms(v), squared_norms(u - v))
+    return a * u + b * v
 
 
-@given(curvature=curvatures, seed=seeds, share=st.sampled_from([1.0, -1.0, -0.999, 0.0, None]))
-def test_fusion_has_geoopts_gradients_in_float32_for_like_and_opposite_vectors(curvature, seed, share):
+@given(curvature=curvatures, seed=seeds, ratio=st.sampled_from([1.0, -1.0, -0.999, 0.0, None]))
+def test_fusion_has_geoopts_gradients_in_float32_for_like_and_opposite_vectors(curvature, seed, ratio):
     oracle, u = geoopt.PoincareBall(torch.tensor(curvature, dtype=torch.float64)), tangents(seed, curvature)
-    v = tangents(seed + 1, curvature) if share is None else share * u + 1e-3 * tangents(seed + 1, curvature)
+    v = tangents(seed + 1, curvature) if ratio is None else ratio * u + 1e-3 * tangents(seed + 1, curvature)
     both, direction = torch.stack([u, v]).requires_grad_(), tangents(seed + 2, 1.0)
     results = fused(PoincareBall(curvature), *both.float()), oracle.logmap0(oracle.mobius_add(*oracle.expmap0(both)))
     found, expected = (torch.autograd.grad((result * direction).sum(), both)[0] for result in results)
     # Digits cancel where a token points against its frame at the rim, which a nearest codeword hardly does.
-    tolerance = 5e-2 if share and share < 0 else 1e-3
+    tolerance = 5e-2 if ratio and ratio < 0 else 1e-3
     assert ((found - expected).norm(dim=2) <= tolerance * expected.norm(dim=2)).all()
 
 

@@ -36,7 +36,7 @@ def minimised(points):
     ).x
 
 
-def means_of_my_share(ranks):
+def means_on_one_rank(ranks):
     def refuse(*arguments):
         raise AssertionError("embeddings were gathered")
 
@@ -48,7 +48,7 @@ def means_of_my_share(ranks):
 @pytest.mark.parametrize("size", [1, 2, 3])
 def test_distributed_means_minimise_the_sum_of_squared_distances(size):
     expected = torch.from_numpy(np.stack([minimised(scattered()[label == LABELS].numpy()) for label in range(3)]))
-    found = on_ranks(size, means_of_my_share)
+    found = on_ranks(size, means_on_one_rank)
     assert all(torch.equal(means, found[0]) for means in found)
     assert_close(found[0], expected, atol=1e-6, rtol=0)
 

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 from novadist.encoders.packing import Spans
 from novadist.model.head import Head
+from novadist.model.layers import Standardiser
 from novadist.model.options import ModelOptions
-from novadist.model.standardise import Standardiser
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -26,11 +26,11 @@ def spans_of(lengths):
     return Spans.of(lengths, torch.device("cpu"))
 
 
-def read(head, frames, lengths):
+def run(head, frames, lengths):
     return head(frames, spans_of(lengths), torch.zeros(len(lengths), dtype=torch.long))
 
 
-def stirred_head(**options):
+def perturbed_head(**options):
     torch.manual_seed(0)
     head = Head(ModelOptions(width=8, bottleneck=6, codebook_size=9, **options), 12, 3, 1)
     with torch.no_grad():
@@ -40,7 +40,7 @@ def stirred_head(**options):
 
 
 def test_the_head_follows_the_papers_formulas():
-    head, frames = stirred_head(curvature=0.6), torch.randn(7, 12)
+    head, frames = perturbed_head(curvature=0.6), torch.randn(7, 12)
     ball = geoopt.PoincareBall(0.6)
 
     def bounded(v):
@@ -57,11 +57,11 @@ def test_the_head_follows_the_papers_formulas():
     calibrated = ball.logmap0(ball.expmap0(bounded(r ** head.lens.log_alpha.exp() * ball.logmap0(b) / r)))
     pooled = (calibrated @ head.pooling.query).softmax(0) @ calibrated
 
-    reading = read(head, frames, [7])
-    assert torch.equal(reading.codes, codes)
-    assert_close(reading.logits[0], head.classifier(pooled), atol=1e-4, rtol=1e-4)
+    output = run(head, frames, [7])
+    assert torch.equal(output.codes, codes)
+    assert_close(output.logits[0], head.classifier(pooled), atol=1e-4, rtol=1e-4)
     error = torch.nn.functional.mse_loss(ball.logmap0(x), ball.logmap0(words[codes]))
-    assert_close(reading.quantisation_error[0] / 7, 1.25 * error, atol=1e-5, rtol=1e-4)
+    assert_close(output.quantisation_error[0] / 7, 1.25 * error, atol=1e-5, rtol=1e-4)
 
 
 def test_standardisation_and_noise_come_before_the_projection():
@@ -76,36 +76,36 @@ def test_standardisation_and_noise_come_before_the_projection():
 
 
 def test_codewords_learn_from_their_own_term_and_frames_pass_straight_through():
-    head, frames = stirred_head(fusion="tokens", commitment=0.0), torch.randn(7, 12)
+    head, frames = perturbed_head(fusion="tokens", commitment=0.0), torch.randn(7, 12)
     watched = [head.codebook.words, head.projection.weight]
-    reading = read(head, frames, [7])
-    for output, moved in ((reading.logits, [False, True]), (reading.quantisation_error, [True, False])):
-        gradients = torch.autograd.grad(output.sum(), watched, retain_graph=True, materialize_grads=True)
+    output = run(head, frames, [7])
+    for value, moved in ((output.logits, [False, True]), (output.quantisation_error, [True, False])):
+        gradients = torch.autograd.grad(value.sum(), watched, retain_graph=True, materialize_grads=True)
         assert [bool(gradient.any()) for gradient in gradients] == moved
 
 
 @variants
 @given(lengths=st.lists(st.integers(1, 9), min_size=1, max_size=6))
-def test_a_clip_does_not_depend_on_its_batch_mates(variant, lengths):
-    head, frames = stirred_head(**variant), torch.randn(sum(lengths), 12)
-    alone = [read(head, clip, [len(clip)]).logits for clip in frames.split(lengths)]
-    assert_close(read(head, frames, lengths).logits, torch.cat(alone))
+def test_a_clip_does_not_depend_on_the_rest_of_its_batch(variant, lengths):
+    head, frames = perturbed_head(**variant), torch.randn(sum(lengths), 12)
+    alone = [run(head, clip, [len(clip)]).logits for clip in frames.split(lengths)]
+    assert_close(run(head, frames, lengths).logits, torch.cat(alone))
 
 
 @variants
 @pytest.mark.parametrize("scale", [0.0, 1e4])
 def test_extreme_features_give_every_parameter_a_finite_gradient(variant, scale):
     head = Head(ModelOptions(**variant), 12, 3, 1)
-    reading = read(head, scale * torch.randn(9, 12), [4, 5])
-    (reading.logits.sum() + reading.quantisation_error.sum()).backward()
+    output = run(head, scale * torch.randn(9, 12), [4, 5])
+    (output.logits.sum() + output.quantisation_error.sum()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in head.parameters())
 
 
 def test_frames_start_well_inside_the_ball_and_spread_over_the_codebook():
     torch.manual_seed(0)
-    reading = read(Head(ModelOptions(width=256, codebook_size=256), 768, 5, 1), torch.randn(2000, 768), [2000])
-    assert not reading.at_rim.any()
-    assert len(reading.codes.unique()) > 200
+    output = run(Head(ModelOptions(width=256, codebook_size=256), 768, 5, 1), torch.randn(2000, 768), [2000])
+    assert not output.at_rim.any()
+    assert len(output.codes.unique()) > 200
 
 
 @pytest.mark.parametrize("then", [None, torch.ones(2, 12).cumsum(1)])

@@ -1,6 +1,10 @@
-"""Self-attention within each clip of packed frames, in the form that suits the device."""
+"""Self-attention within each clip of packed frames: a loop over the clips on a CPU, and one kernel on a GPU.
+
+Every form takes queries, keys and values `qkv` (frames, 3, heads, head width), and gives (frames, heads, head width).
+"""
 
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,91 +14,106 @@ from torch.nn.functional import scaled_dot_product_attention
 from novadist.encoders.dropout import dropout
 from novadist.encoders.packing import Spans
 
-# WavLM's bias for position (heads, longest, longest), and how strongly (frames, heads) each frame heeds it.
-Bias = tuple[Tensor, Tensor] | None
+
+class GatedBias(NamedTuple):
+    """WavLM's bias for relative position."""
+
+    table: Tensor
+    """(heads, longest, longest)"""
+    gates: Tensor
+    """(frames, heads): each query's scale for its row of the table."""
 
 
-def _weighted_values(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
-    """For one clip on a CPU. All are (heads, frames, width)."""
-    if rate or query.requires_grad:
-        # The fused kernel has no dropout, and its backward pass in bfloat16 is several times slower.
+def attend(qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_p: float, tail: Tensor | None = None) -> Tensor:
+    """`tail` (2, heads, window, head width) holds Whisper's keys and values for the silence after a clip."""
+    if tail is not None:
+        attention = padded_attention_with_tail if qkv.is_cuda else looped_attention_with_tail
+        return attention(qkv, spans, tail, dropout_p)
+    if not qkv.is_cuda:
+        return looped_attention(qkv, spans, bias, dropout_p)
+    if qkv.dtype == torch.bfloat16 and qkv.shape[-1] in range(8, 129, 8) and bias is None and _has_flash(qkv.device):
+        return flash_attention(qkv, spans, dropout_p)
+    return padded_attention(qkv, spans, bias, dropout_p)
+
+
+def _one_clip(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout_p: float) -> Tensor:
+    """From three of (heads, length, head width) to (length, heads, head width)."""
+    if dropout_p or query.requires_grad:
+        # The fused CPU kernel has no dropout, and its backward pass in bfloat16 is several times slower.
         scores = query * query.shape[-1] ** -0.5 @ key.mT
-        return dropout((scores if bias is None else scores + bias).softmax(-1), rate) @ value
-    return scaled_dot_product_attention(query[None], key[None], value[None], bias)[0]
+        output = dropout((scores if bias is None else scores + bias).softmax(-1), dropout_p) @ value
+    else:
+        output = scaled_dot_product_attention(query[None], key[None], value[None], bias)[0]
+    return output.transpose(0, 1)
 
 
-def clip_by_clip(qkv: Tensor, spans: Spans, bias: Bias, rate: float) -> Tensor:
+def looped_attention(qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_p: float) -> Tensor:
     lengths = spans.sizes.tolist()
-    mixed, gates = [], bias[1].split(lengths) if bias else ()
-    for number, clip in enumerate(qkv.split(lengths)):
+    gates = bias.gates.split(lengths) if bias else ()
+    outputs = []
+    for index, clip in enumerate(qkv.split(lengths)):
         query, key, value = (part.transpose(0, 1) for part in clip.unbind(1))
-        own = gates[number].T[:, :, None] * bias[0][:, : len(clip), : len(clip)] if bias else None
-        mixed.append(_weighted_values(query, key, value, own, rate))
-    return torch.cat([clip.transpose(0, 1) for clip in mixed])
+        clip_bias = gates[index].T[:, :, None] * bias.table[:, : len(clip), : len(clip)] if bias else None
+        outputs.append(_one_clip(query, key, value, clip_bias, dropout_p))
+    return torch.cat(outputs)
 
 
-def all_at_once(qkv: Tensor, spans: Spans, bias: Bias, rate: float) -> Tensor:
-    """One kernel on a padded batch. Only attention sees the padding, and not the far larger linear layers."""
-    real = torch.arange(spans.longest, device=qkv.device) < spans.sizes[:, None]
-    places = spans.owner * spans.longest + spans.place
-
-    def padded(frames: Tensor) -> Tensor:
-        return frames.new_zeros(real.numel(), *frames.shape[1:]).index_copy(0, places, frames).unflatten(0, real.shape)
-
-    (query, key, value), mask = padded(qkv).transpose(1, 3).unbind(2), real[:, None, None]
-    if bias:
-        gates, table = (part.to(query.dtype).contiguous() for part in (padded(bias[1]).mT[..., None], bias[0]))
-        mask = (gates * table).masked_fill_(~mask, -torch.inf)
-    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):  # cuDNN would plan anew for each length
-        mixed = scaled_dot_product_attention(query, key, value, mask, rate)
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, places)
-
-
-def clip_by_clip_with_tail(qkv: Tensor, spans: Spans, tail: Tensor, rate: float) -> Tensor:
-    """Each clip's keys and values replace the first rows of `tail` (2, heads, window, width)."""
-    clips = [clip.permute(1, 2, 0, 3) for clip in qkv.split(spans.sizes.tolist())]
-    window, mixed = tail.to(qkv.dtype, copy=True), {}
-    # Shortest first, so that each clip covers the one before and a single copy of the tail serves them all.
-    for number, clip in sorted(enumerate(clips), key=lambda entry: entry[1].shape[2]):
+def looped_attention_with_tail(qkv: Tensor, spans: Spans, tail: Tensor, dropout_p: float) -> Tensor:
+    """Each clip's keys and values replace the first rows of `tail`."""
+    clips = [clip.permute(1, 2, 0, 3) for clip in qkv.split(spans.sizes.tolist())]  # (3, heads, length, head width)
+    window, outputs = tail.to(qkv.dtype, copy=True), {}
+    # Shortest first, so that each clip overwrites the one before, and a single copy of the tail serves them all.
+    for index, clip in sorted(enumerate(clips), key=lambda entry: entry[1].shape[2]):
         window = window.clone() if qkv.requires_grad else window
         window[:, :, : clip.shape[2]] = clip[1:]
-        mixed[number] = _weighted_values(clip[0], window[0], window[1], None, rate).transpose(0, 1)
+        outputs[index] = _one_clip(clip[0], window[0], window[1], None, dropout_p)
         window = window.detach()
-    return torch.cat([mixed[number] for number in range(len(clips))])
+    return torch.cat([outputs[index] for index in range(len(clips))])
 
 
-def all_at_once_with_tail(qkv: Tensor, spans: Spans, tail: Tensor, rate: float) -> Tensor:
-    """The same in one kernel. Every clip has a whole window of keys, so none is masked."""
-    clips, rows = len(spans), tail.shape[2]
-    places = spans.owner * spans.longest + spans.place
-    query = qkv.new_zeros(clips * spans.longest, *qkv.shape[2:]).index_copy(0, places, qkv[:, 0])
+def _pad(frames: Tensor, rows: Tensor, spans: Spans) -> Tensor:
+    """From (frames, ...) to (clips, longest, ...), given each frame's row among those clips × longest."""
+    padded = frames.new_zeros(len(spans) * spans.longest, *frames.shape[1:])
+    return padded.index_copy(0, rows, frames).unflatten(0, (len(spans), spans.longest))
+
+
+def _unpad(output: Tensor, rows: Tensor) -> Tensor:
+    """From (clips, heads, longest, head width) to (frames, heads, head width)."""
+    return output.transpose(1, 2).flatten(0, 1).index_select(0, rows)
+
+
+def padded_attention(qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_p: float) -> Tensor:
+    """Only attention sees the padding, and not the far larger linear layers."""
+    rows = spans.owner * spans.longest + spans.position
+    query, key, value = _pad(qkv, rows, spans).transpose(1, 3).unbind(2)
+    mask = (torch.arange(spans.longest, device=qkv.device) < spans.sizes[:, None])[:, None, None]
+    if bias:
+        gates = _pad(bias.gates, rows, spans).mT[..., None].to(query.dtype).contiguous()
+        mask = (gates * bias.table.to(query.dtype).contiguous()).masked_fill_(~mask, -torch.inf)
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):  # cuDNN would plan anew for each length
+        return _unpad(scaled_dot_product_attention(query, key, value, mask, dropout_p), rows)
+
+
+def padded_attention_with_tail(qkv: Tensor, spans: Spans, tail: Tensor, dropout_p: float) -> Tensor:
+    """Every clip has a whole window of keys, so none is masked."""
+    clips, window = len(spans), tail.shape[2]
+    rows = spans.owner * spans.longest + spans.position
+    query = _pad(qkv[:, 0], rows, spans).transpose(1, 2)
     windows = tail.to(qkv.dtype).permute(2, 0, 1, 3).repeat(clips, 1, 1, 1)
-    # Only the filler of a batch of fixed shape can be longer than a window.
-    windows.index_copy_(0, spans.owner * rows + spans.place.clamp_max(rows - 1), qkv[:, 1:])
-    key, value = windows.unflatten(0, (clips, rows)).transpose(1, 3).unbind(2)
+    # Only the padding clips in a batch of fixed shape can be longer than a window.
+    windows.index_copy_(0, spans.owner * window + spans.position.clamp_max(window - 1), qkv[:, 1:])
+    key, value = windows.unflatten(0, (clips, window)).transpose(1, 3).unbind(2)
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-        mixed = scaled_dot_product_attention(query.unflatten(0, (clips, -1)).transpose(1, 2), key, value, None, rate)
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, places)
+        return _unpad(scaled_dot_product_attention(query, key, value, None, dropout_p), rows)
 
 
-def variable_length(qkv: Tensor, spans: Spans, rate: float) -> Tensor:
-    """FlashAttention, called as `torch.nn.attention.varlen` calls it, which does not pass on a dropout rate."""
-    edges = (spans.starts, spans.starts, spans.longest, spans.longest)
-    mixed: Tensor = torch.ops.aten._flash_attention_forward(*qkv.unbind(1), *edges, rate, False, False)[0]
-    return mixed
+def flash_attention(qkv: Tensor, spans: Spans, dropout_p: float) -> Tensor:
+    """FlashAttention's variable-length kernel, which needs no padding."""
+    # A private operator, because its public wrapper `torch.nn.attention.varlen.varlen_attn` has no dropout.
+    bounds = (spans.starts, spans.starts, spans.longest, spans.longest)
+    return torch.ops.aten._flash_attention_forward(*qkv.unbind(1), *bounds, dropout_p, False, False)[0]
 
 
 @cache
 def _has_flash(device: torch.device) -> bool:
     return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(device) >= (8, 0)
-
-
-def attend(qkv: Tensor, spans: Spans, bias: Bias, rate: float, tail: Tensor | None = None) -> Tensor:
-    """From queries, keys and values (frames, 3, heads, width) to (frames, heads, width), with dropout at `rate`."""
-    if tail is not None:
-        return (all_at_once_with_tail if qkv.is_cuda else clip_by_clip_with_tail)(qkv, spans, tail, rate)
-    if not qkv.is_cuda:
-        return clip_by_clip(qkv, spans, bias, rate)
-    if qkv.dtype == torch.bfloat16 and qkv.shape[-1] in range(8, 129, 8) and not bias and _has_flash(qkv.device):
-        return variable_length(qkv, spans, rate)
-    return all_at_once(qkv, spans, bias, rate)

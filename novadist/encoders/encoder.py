@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
-from novadist.encoders.convolution import taps_outermost
+from novadist.encoders.convolution import channels_last
 from novadist.encoders.families import family
 from novadist.encoders.packing import Spans, pool
 from novadist.encoders.spec import EncoderSpec
@@ -18,17 +18,17 @@ def native_precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = torch.cpu._is_avx512_bf16_supported()
+        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
 
 
-def _computing_in(precision: torch.dtype, device: torch.device) -> torch.autocast:
+def _autocast(precision: torch.dtype, device: torch.device) -> torch.autocast:
     # Here and not around the engine: DeepSpeed's own casting would take the head out of float32 too.
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16)
 
 
 class Backbone(nn.Module):
-    """The part of an encoder that can be trained: from the front end's packed frames to the head's."""
+    """The part of an encoder that can be trained: the transformer, and the combining and pooling of its layers."""
 
     def __init__(self, transformer: Transformer, spec: EncoderSpec, precision: torch.dtype) -> None:
         super().__init__()
@@ -36,7 +36,8 @@ class Backbone(nn.Module):
         self.spec, self.precision = spec, precision
 
     def forward(self, frames: Tensor, spans: Spans) -> tuple[Tensor, Spans]:
-        with _computing_in(self.precision, frames.device):
+        """From the front end's frames (frames, front end's width) to the head's (pooled frames, output width)."""
+        with _autocast(self.precision, frames.device):
             layers = self.transformer(frames, spans)
         if self.spec.normalise:
             layers = [rms_norm(layer.float(), layer.shape[1:]) for layer in layers]
@@ -56,27 +57,28 @@ class Encoder(nn.Module):
         self.spec, self.precision = spec, precision
         with torch.device("meta"):
             self.front_end = family(spec.family).front_end(spec).requires_grad_(False)
+            # Named `context` because stored models and checkpoints name its tensors so.
             self.context = Backbone(family(spec.family).transformer(spec), spec, precision)
 
     def fix_weights(self) -> None:
         """For prediction only: cast and lay out the weights once, as each call would otherwise do again."""
         self.requires_grad_(False)
         for layer in self.modules():
-            # The layer on the raw waveform is folded with its norm in float64, from all its digits.
+            # The convolution on the raw waveform stays in float32, since its norm is folded into it in float64.
             if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv1d) and layer.in_channels > 1):
                 layer.to(self.precision)
-                layer.weight.data = taps_outermost(layer.weight)
+                layer.weight.data = channels_last(layer.weight)
             elif layer is not self and callable(fix := getattr(layer, "fix_weights", None)):
                 fix()
 
     @torch.no_grad()
     def front(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
-        """The front end's packed frames for 16 kHz waveforms on the host."""
+        """The front end's packed frames (frames, width) and their lengths, for 16 kHz waveforms on the host."""
         device = next(self.front_end.parameters()).device
-        with _computing_in(self.precision, device):
+        with _autocast(self.precision, device):
             frames = self.front_end([self._scaled(waveform) for waveform in waveforms])
-        count = family(self.spec.family).frame_count
-        return frames.to(self.precision), [count(self.spec, len(waveform)) for waveform in waveforms]
+        frame_count = family(self.spec.family).frame_count
+        return frames.to(self.precision), [frame_count(self.spec, len(waveform)) for waveform in waveforms]
 
     def _scaled(self, waveform: Tensor) -> Tensor:
         """In NumPy, since PyTorch would wake all its threads for each clip."""

@@ -54,13 +54,12 @@ class EncoderOptions(Options):
     """One rate for all dropout in a fine-tuned encoder; null keeps the checkpoint's rates."""
 
     def layer_numbers(self, depth: int) -> tuple[int, ...]:
+        """`layers` as sorted whole numbers, for an encoder of `depth` layers."""
         numbers: set[int] = set()
         for entry in self.layers:
             ends = [_layer(end) for end in str(entry).split("-")]
-            counted = [end if isinstance(end, int) else max(1, int(end * depth + 0.5)) for end in ends]
-            if max(counted) > depth:
-                raise NovadistError(
-                    f"encoder.layers asks for layer {max(counted)}, but {self.name} has {depth} layers."
-                )
-            numbers.update(range(min(counted), max(counted) + 1))
+            bounds = [end if isinstance(end, int) else max(1, int(end * depth + 0.5)) for end in ends]
+            if max(bounds) > depth:
+                raise NovadistError(f"encoder.layers asks for layer {max(bounds)}, but {self.name} has {depth} layers.")
+            numbers.update(range(min(bounds), max(bounds) + 1))
         return tuple(sorted(numbers))

@@ -1,4 +1,4 @@
-"""Clips of different lengths, laid end to end instead of padded.
+"""Clips of different lengths, packed end to end instead of padded.
 
 Packed frames are a tensor (frames, width) together with `lengths`, the number of frames in each clip.
 """
@@ -15,11 +15,12 @@ Lengths = Sequence[int]
 
 
 def pack(clips: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
+    """From each clip's frames (length, width) to packed frames and their lengths."""
     return torch.cat(list(clips)), [len(clip) for clip in clips]
 
 
 def sum_by(rows: Tensor, group: Tensor, groups: int) -> Tensor:
-    """The sum (groups, ...) of the rows in each group."""
+    """The sums (groups, ...) of `rows` (n, ...), given each row's `group` (n,)."""
     return rows.new_zeros(groups, *rows.shape[1:]).index_add_(0, group, rows)
 
 
@@ -29,15 +30,19 @@ def pooled_length(length: int, size: int) -> int:
 
 @dataclass(frozen=True)
 class Spans:
-    """Where the clips lie. Every table is worked out on the device from `sizes`, so the host never waits for one."""
+    """Where each clip lies in packed frames.
+
+    Every index is computed on the device from `sizes`, so the host never waits, and a CUDA graph can record it.
+    """
 
     sizes: Tensor
-    """(clips,)"""
+    """(clips,): each clip's number of frames."""
     frames: int
+    """The number of packed frames."""
     longest: int
     """No clip is longer."""
     lengths: list[int] | None
-    """`sizes` on the host. None in a batch of fixed shape, whose last clip is filler and takes any spare frames."""
+    """`sizes` on the host. None in a batch of fixed shape, whose last clip is padding and takes any spare frames."""
 
     @staticmethod
     def of(lengths: Lengths, device: torch.device) -> "Spans":
@@ -49,7 +54,7 @@ class Spans:
 
     @cached_property
     def starts(self) -> Tensor:
-        """(clips + 1,), in the 32 bits that FlashAttention wants."""
+        """(clips + 1,): each clip's first frame, then the end. In int32, as FlashAttention requires."""
         return pad(self.sizes.cumsum(0, dtype=torch.int32), (1, 0))
 
     @cached_property
@@ -58,14 +63,16 @@ class Spans:
         return torch.bucketize(torch.arange(self.frames, device=self.sizes.device), self.starts[1:-1], right=True)
 
     @cached_property
-    def place(self) -> Tensor:
-        """(frames,): each frame's number within its clip."""
+    def position(self) -> Tensor:
+        """(frames,): each frame's index within its clip."""
         return torch.arange(self.frames, device=self.sizes.device) - self.starts[self.owner]
 
     def sums(self, frames: Tensor) -> Tensor:
+        """From (frames, ...) to (clips, ...)."""
         return sum_by(frames, self.owner, len(self))
 
     def means(self, frames: Tensor) -> Tensor:
+        """From (frames, width) to (clips, width)."""
         return self.sums(frames) / self.sizes[:, None]
 
 
@@ -74,12 +81,15 @@ def clip_means(frames: Tensor, lengths: Lengths) -> Tensor:
 
 
 def pool(frames: Tensor, spans: Spans, size: int) -> tuple[Tensor, Spans]:
-    """Each clip's frames averaged in `pooled_length` runs. The longer runs come last, and are longer by one."""
+    """Average each clip's frames in even runs of at most `size`. The last runs may be one frame longer."""
     if size == 1:
         return frames, spans
     lengths = spans.lengths and [pooled_length(length, size) for length in spans.lengths]
     total = sum(lengths) if lengths else spans.frames // size + len(spans)
     pooled = Spans((spans.sizes + size - 1) // size, total, pooled_length(spans.longest, size), lengths)
-    width, narrow = (spans.sizes // pooled.sizes)[spans.owner], (pooled.sizes - spans.sizes % pooled.sizes)[spans.owner]
-    run = pooled.starts[spans.owner] + torch.minimum(spans.place // width, (spans.place + narrow) // (width + 1))
-    return sum_by(frames.float(), run, total) / sum_by(torch.ones_like(run), run, total).clamp_min(1)[:, None], pooled
+    short_length = (spans.sizes // pooled.sizes)[spans.owner]
+    short_runs = (pooled.sizes - spans.sizes % pooled.sizes)[spans.owner]
+    run_in_clip = torch.minimum(spans.position // short_length, (spans.position + short_runs) // (short_length + 1))
+    run = pooled.starts[spans.owner] + run_in_clip
+    counts = sum_by(torch.ones_like(run), run, total).clamp_min(1)
+    return sum_by(frames.float(), run, total) / counts[:, None], pooled

@@ -1,4 +1,4 @@
-"""From a checkpoint of transformers to an `Encoder`."""
+"""Reading a transformers checkpoint into an `Encoder`."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.families import FAMILIES, family
-from novadist.encoders.hub import checkpoint_folder, full_name, weights_digest
+from novadist.encoders.hub import CONFIG, PREPROCESSOR, checkpoint_folder, full_name, weights_digest
 from novadist.encoders.options import EncoderOptions
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
@@ -19,7 +19,7 @@ from novadist.errors import NovadistError
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
-    """Keeps transformers' report on the weights that we leave unused off the terminal, and names the encoder."""
+    """Silence transformers' report on the weights that we leave unused, and name the encoder in any error."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -44,12 +44,12 @@ def describe(options: EncoderOptions) -> EncoderSpec:
     with _reading(name):
         from transformers import AutoConfig
 
-        model_type = json.loads((folder / "config.json").read_bytes()).get("model_type")
+        model_type = json.loads((folder / CONFIG).read_bytes()).get("model_type")
         if model_type not in FAMILIES:
             raise NovadistError(f"The encoder {name} is of type {model_type}; novadist runs {', '.join(FAMILIES)}.")
         config = AutoConfig.from_pretrained(folder)
-        preprocessor = folder / "preprocessor_config.json"
-        stated = json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {}
+        preprocessor = folder / PREPROCESSOR
+        preprocessing = json.loads(preprocessor.read_bytes()) if preprocessor.exists() else {}
     settings = json.loads(config.to_json_string(use_diff=False))
     for key in ("_name_or_path", "transformers_version", "id2label", "label2id", "suppress_tokens"):
         settings.pop(key, None)
@@ -59,7 +59,7 @@ def describe(options: EncoderOptions) -> EncoderSpec:
         family=model_type,
         config=settings,
         # The defaults of transformers' feature extractors: on for raw waveforms, off for Whisper.
-        standardise_waveform=stated.get("do_normalize", "conv_dim" in settings),
+        standardise_waveform=preprocessing.get("do_normalize", "conv_dim" in settings),
         depth=config.num_hidden_layers,
         width=config.hidden_size,
         layers=options.layer_numbers(config.num_hidden_layers),
@@ -71,14 +71,14 @@ def describe(options: EncoderOptions) -> EncoderSpec:
     ).with_dropout(options.dropout)
 
 
-def our_weights(theirs: dict[str, Tensor], encoder: Encoder) -> dict[str, Tensor]:
+def convert_weights(pretrained: dict[str, Tensor], encoder: Encoder) -> dict[str, Tensor]:
     """Those of transformers' tensors that `encoder` uses, under its names, with query, key and value joined."""
     renamed = {}
-    for name, tensor in theirs.items():
+    for name, tensor in pretrained.items():
         for pattern, replacement in family(encoder.spec.family).RENAMES.items():
             if match := re.match(pattern, name):
-                for start in match.expand(replacement).split("|"):
-                    renamed[start.replace("transformer.", "context.transformer.") + name[match.end() :]] = tensor
+                for prefix in match.expand(replacement).split("|"):
+                    renamed[prefix.replace("transformer.", "context.transformer.") + name[match.end() :]] = tensor
                 break
     for name in [name for name in renamed if ".attention.q." in name]:
         query, key, value = (renamed.get(name.replace(".q.", f".{part}.")) for part in "qkv")
@@ -94,19 +94,18 @@ def load_pretrained(name: str, spec: EncoderSpec, precision: torch.dtype) -> Enc
     from transformers import AutoModel
 
     folder, encoder = checkpoint_folder(name), Encoder(spec, precision)
+    overrides = family(spec.family).depth_overrides(spec.layers[-1])
     with _reading(name), torch.random.fork_rng(devices=[]):
-        model, report = AutoModel.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, **family(spec.family).shortened(spec.layers[-1])
-        )
+        model, report = AutoModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **overrides)
     # transformers fills the gaps in a checkpoint with random numbers.
     loaded = {key: tensor for key, tensor in model.state_dict().items() if key not in report["missing_keys"]}
-    weights = our_weights(loaded, encoder)
+    weights = convert_weights(loaded, encoder)
     wanted = {key: tensor for key, tensor in encoder.state_dict().items() if not key.endswith(".tail")}
-    lacking = [key for key, tensor in wanted.items() if key not in weights or weights[key].shape != tensor.shape]
-    if lacking:
+    missing = [key for key, tensor in wanted.items() if key not in weights or weights[key].shape != tensor.shape]
+    if missing:
         raise NovadistError(
-            f"The encoder {name} lacks {len(lacking)} of the weights that its config.json promises, "
-            f"such as {lacking[0]}. Download or save it again."
+            f"The encoder {name} lacks {len(missing)} of the weights that its config.json promises, "
+            f"such as {missing[0]}. Download or save it again."
         )
     encoder.eval().load_state_dict(weights, assign=True, strict=False)
     if spec.silent_tail:

@@ -1,4 +1,4 @@
-"""Everything about an encoder but its weights."""
+"""An encoder's settings."""
 
 from typing import Any, Literal
 
@@ -9,7 +9,10 @@ from novadist.options import Options
 
 
 class EncoderSpec(Options):
-    """Stored in saved models, which is why they open without transformers or the Hub."""
+    """An encoder without its weights. Saved models store it, so they open without transformers or the Hub.
+
+    The feature cache's fingerprint hashes these fields, so their names and their order are fixed.
+    """
 
     name: str
     """The Hub id or folder name that the weights came from."""
@@ -23,6 +26,7 @@ class EncoderSpec(Options):
     depth: int
     width: int
     layers: tuple[int, ...]
+    """The layers whose outputs are used, counted from 1. This and the fields below are as in `EncoderOptions`."""
     combine: Literal["mean", "concatenate"]
     pool_frames: int
     level: bool

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from novadist.encoders.attention import attend
+from novadist.encoders.attention import GatedBias, attend
 from novadist.encoders.dropout import Dropout
 from novadist.encoders.packing import Spans
 from novadist.errors import NovadistError
@@ -22,7 +22,9 @@ def activation(name: str) -> nn.Module:
 
 
 @dataclass(frozen=True)
-class BlockShape:
+class BlockConfig:
+    """What all of a transformer's blocks have in common."""
+
     width: int
     heads: int
     inner_width: int
@@ -33,7 +35,7 @@ class BlockShape:
     attention_dropout: float
     inner_dropout: float
     tail_frames: int = 0
-    """The length of the window that stored silence fills up after each clip, if it does."""
+    """The window that Whisper's silent tail fills after each clip, in frames. 0 for no tail."""
 
     def norm(self) -> nn.LayerNorm:
         return nn.LayerNorm(self.width, eps=self.norm_epsilon)
@@ -42,55 +44,57 @@ class BlockShape:
 class Attention(nn.Module):
     """Self-attention within each clip. `gate` scales a position bias for each frame and head."""
 
-    def __init__(self, shape: BlockShape) -> None:
+    def __init__(self, config: BlockConfig) -> None:
         super().__init__()
-        self.shape = shape
-        self.qkv = nn.Linear(shape.width, 3 * shape.width)
-        self.out = nn.Linear(shape.width, shape.width)
+        self.config = config
+        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.out = nn.Linear(config.width, config.width)
         self.gate: nn.Module | None = None
-        # Keys and values. They stay as the pretrained weights gave them when those are fine-tuned.
-        size = (2, shape.heads, shape.tail_frames, shape.width // shape.heads)
-        self.tail = nn.Buffer(torch.empty(size)) if shape.tail_frames else None
+        # The silent tail's keys and values. Fine-tuning leaves them as the pretrained weights gave them.
+        size = (2, config.heads, config.tail_frames, config.width // config.heads)
+        self.tail = nn.Buffer(torch.empty(size)) if config.tail_frames else None
 
     def project(self, frames: Tensor) -> Tensor:
-        """Queries, keys and values (frames, 3, heads, width)."""
-        return self.qkv(frames).unflatten(1, (3, self.shape.heads, -1))
+        """From (frames, width) to queries, keys and values (frames, 3, heads, head width)."""
+        return self.qkv(frames).unflatten(1, (3, self.config.heads, -1))
 
     def forward(self, frames: Tensor, spans: Spans, bias: Tensor | None) -> Tensor:
-        gated = None if self.gate is None or bias is None else (bias, self.gate(frames))
-        rate = self.shape.attention_dropout if self.training else 0.0
-        return self.out(attend(self.project(frames), spans, gated, rate, self.tail).flatten(1))
+        gated = None if self.gate is None or bias is None else GatedBias(bias, self.gate(frames))
+        dropout_p = self.config.attention_dropout if self.training else 0.0
+        return self.out(attend(self.project(frames), spans, gated, dropout_p, self.tail).flatten(1))
 
 
 class Block(nn.Module):
-    def __init__(self, shape: BlockShape, adapter: nn.Module | None = None) -> None:
+    """One layer, from (frames, width) to the same. `bias` (heads, longest, longest) is WavLM's for position."""
+
+    def __init__(self, config: BlockConfig, adapter: nn.Module | None = None) -> None:
         super().__init__()
-        self.norm_first = shape.norm_first
-        self.attention = Attention(shape)
-        self.attention_norm = shape.norm()
-        self.up = nn.Linear(shape.width, shape.inner_width)
-        self.activation = activation(shape.activation)
-        self.inner_dropout = Dropout(shape.inner_dropout)
-        self.down = nn.Linear(shape.inner_width, shape.width)
-        self.feed_norm = shape.norm()
-        self.dropout = Dropout(shape.dropout)
+        self.norm_first = config.norm_first
+        self.attention = Attention(config)
+        self.attention_norm = config.norm()
+        self.up = nn.Linear(config.width, config.inner_width)
+        self.activation = activation(config.activation)
+        self.inner_dropout = Dropout(config.inner_dropout)
+        self.down = nn.Linear(config.inner_width, config.width)
+        self.feed_norm = config.norm()
+        self.dropout = Dropout(config.dropout)
         self.adapter = adapter
 
-    def _feed(self, frames: Tensor) -> Tensor:
+    def _feed_forward(self, frames: Tensor) -> Tensor:
         return self.dropout(self.down(self.inner_dropout(self.activation(self.up(frames)))))
 
     def forward(self, frames: Tensor, spans: Spans, bias: Tensor | None) -> Tensor:
         if self.norm_first:
             frames = frames + self.dropout(self.attention(self.attention_norm(frames), spans, bias))
-            frames = frames + self._feed(self.feed_norm(frames))
+            frames = frames + self._feed_forward(self.feed_norm(frames))
         else:
             frames = self.attention_norm(frames + self.dropout(self.attention(frames, spans, bias)))
-            frames = self.feed_norm(frames + self._feed(frames))
+            frames = self.feed_norm(frames + self._feed_forward(frames))
         return frames if self.adapter is None else frames + self.adapter(frames)
 
 
 class Transformer(nn.Module):
-    """A stem, then blocks up to the last of `layers`. It returns the output of each of those layers.
+    """A stem, then blocks up to the last of `layers`. It returns the output (frames, width) of each of `layers`.
 
     There is no LayerDrop: ranks that skip different layers get wrong gradients under ZeRO.
     """
@@ -104,7 +108,7 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(blocks)
         self.last_norm = last_norm
         self.layers = layers
-        self.recompute = False
+        self.recompute = False  # activation checkpointing
 
     def forward(self, frames: Tensor, spans: Spans) -> list[Tensor]:
         frames = self.stem(frames, spans)
@@ -123,7 +127,7 @@ class Transformer(nn.Module):
 
     @torch.no_grad()
     def store_tails(self, window: Tensor) -> None:
-        """Keep each block's keys and values for the front end's frames of one whole `window`."""
+        """Keep each block's keys and values for `window` (frames, width), the front end's output for 30 s."""
         spans = Spans.of([len(window)], window.device)
         frames = self.stem(window, spans)
         for block in cast(list[Block], self.blocks):

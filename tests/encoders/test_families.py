@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from novadist.encoders.families import FAMILIES, family
 from novadist.encoders.options import EncoderOptions
-from novadist.encoders.pretrained import describe, load_pretrained, our_weights
+from novadist.encoders.pretrained import convert_weights, describe, load_pretrained
 from tests.tiny_encoders import ARCHITECTURES
 
 architectures = pytest.mark.parametrize("name", ARCHITECTURES)
@@ -67,7 +67,7 @@ def test_packed_output_and_gradients_match_single_clips(tiny_encoder, name, laye
     direction = torch.randn(frames.shape, generator=torch.Generator().manual_seed(2))
     (frames * direction).mean().backward()
     (torch.cat(expected) * direction).mean().backward()
-    gradients = our_weights({key: p.grad for key, p in theirs.named_parameters() if p.grad is not None}, ours)
+    gradients = convert_weights({key: p.grad for key, p in theirs.named_parameters() if p.grad is not None}, ours)
     for key, parameter in ours.context.named_parameters(prefix="context"):
         assert_close(parameter.grad, gradients[key], atol=2e-6, rtol=1e-3, msg=lambda text, key=key: f"{key}: {text}")
     assert all(parameter.grad is None for parameter in ours.front_end.parameters())

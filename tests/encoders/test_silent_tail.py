@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import cosine_similarity
 from torch.testing import assert_close
 
-from novadist.encoders.attention import all_at_once_with_tail, clip_by_clip_with_tail
+from novadist.encoders.attention import looped_attention_with_tail, padded_attention_with_tail
 from novadist.encoders.families.whisper import reference_window
 from novadist.encoders.hub import checkpoint_folder
 from novadist.encoders.packing import Spans, clip_means
@@ -26,15 +26,15 @@ def padded_pass(folder, waveform, layer):
 
 
 def with_tail_by_definition(qkv, lengths, tail):
-    mixed = []
+    outputs = []
     for clip in qkv.split(lengths):
         key, value = torch.cat([clip[:, 1:], tail.permute(2, 0, 1, 3)[len(clip) :]]).unbind(1)
         weights = (torch.einsum("qhd,khd->hqk", clip[:, 0], key) / qkv.shape[-1] ** 0.5).softmax(2)
-        mixed.append(torch.einsum("hqk,khd->qhd", weights, value))
-    return torch.cat(mixed)
+        outputs.append(torch.einsum("hqk,khd->qhd", weights, value))
+    return torch.cat(outputs)
 
 
-@pytest.mark.parametrize("form", [clip_by_clip_with_tail, all_at_once_with_tail])
+@pytest.mark.parametrize("form", [looped_attention_with_tail, padded_attention_with_tail])
 @given(lengths=st.lists(st.integers(1, 12), min_size=1, max_size=5))
 def test_each_clip_attends_to_itself_and_to_the_tail_after_it(form, lengths):
     torch.manual_seed(sum(lengths))
@@ -60,11 +60,11 @@ def test_real_weights_give_the_padded_pass_for_other_clips_too():
         (frames, lengths), (bare, _) = (load(folder, layers=3, silent_tail=tail)(voices) for tail in (True, False))
     real = torch.cat([padded_pass(folder, voice, 3)[:count] for voice, count in zip(voices, lengths, strict=True)])
 
-    def likeness(found):
+    def similarity(found):
         ours, theirs = clip_means(found, lengths), clip_means(real, lengths)
         return cosine_similarity(ours - theirs.mean(0), theirs - theirs.mean(0)).min()
 
-    assert likeness(frames) > 0.95 > likeness(bare)
+    assert similarity(frames) > 0.95 > similarity(bare)
 
 
 def test_fine_tuning_moves_every_weight_and_leaves_the_tail(tiny_encoder):

@@ -14,13 +14,16 @@ FAMILIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
 
 
 class Family(Protocol):
+    """What a family's module defines."""
+
     RENAMES: dict[str, str]
-    """Patterns that turn transformers' weight names into ours. The first that matches is used."""
+    """Patterns that turn transformers' weight names into ours. The first match is used; `|` gives two names."""
 
     def front_end(self, spec: "EncoderSpec") -> "nn.Module":
         """Turns waveforms (samples,) on the host into packed frames on its own device. It is never trained."""
 
-    def transformer(self, spec: "EncoderSpec") -> "Transformer": ...
+    def transformer(self, spec: "EncoderSpec") -> "Transformer":
+        """The layers above the front end, up to the last of `spec.layers`."""
 
     def frame_count(self, spec: "EncoderSpec", samples: int) -> int:
         """How many frames the front end gives."""
@@ -31,7 +34,7 @@ class Family(Protocol):
     def reference_window(self, spec: "EncoderSpec") -> "Tensor":
         """Only in a family that was trained on padded windows: the waveform whose silent tail all clips share."""
 
-    def shortened(self, depth: int) -> dict[str, Any]:
+    def depth_overrides(self, depth: int) -> dict[str, Any]:
         """Changes to the configuration with which transformers loads only what the first `depth` layers need."""
 
 

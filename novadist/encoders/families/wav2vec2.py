@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from novadist.encoders.convolution import convolve_by_fft, convolve_directly, spectra_of
+from novadist.encoders.convolution import convolve_by_fft, convolve_directly, kernel_spectra
 from novadist.encoders.dropout import Dropout
 from novadist.encoders.packing import Spans
 from novadist.encoders.spec import EncoderSpec
-from novadist.encoders.transformer import Block, BlockShape, Transformer, activation
-from novadist.encoders.wave_front_end import WaveFrontEnd, hop_and_reach
+from novadist.encoders.transformer import Block, BlockConfig, Transformer, activation
+from novadist.encoders.waveform_front_end import WaveformFrontEnd, hop_and_receptive_field
 
 _LAYER, _BLOCK = r"encoder\.layers\.(\d+)\.", r"transformer.blocks.\1."
 RENAMES = {
@@ -37,7 +37,7 @@ RENAMES = {
 
 
 class _StoredBatchNorm(nn.Module):
-    """Batch norm by its stored statistics in training too, so that batch mates do not matter."""
+    """Batch norm by its stored statistics in training too, so that no clip depends on the rest of its batch."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -70,35 +70,39 @@ class PositionConvolution(nn.Module):
 
     def fix_weights(self) -> None:
         self.weight.data, self.magnitude = self._weight(), None
-        self.fixed_spectra: Tensor | None = spectra_of(self.weight, self.groups)
+        self.fixed_spectra: Tensor | None = kernel_spectra(self.weight, self.groups)
 
     def _convolve(self, frames: Tensor) -> Tensor:
-        """By FFT, whose backward pass is ten times as fast on a CPU. The forward pass alone gains in float32 only."""
+        """By FFT. Without it, fine-tuning wav2vec2-base on a CPU takes 13% longer in float32, and 7% in bfloat16."""
+        # A forward pass alone gains in float32 only.
         if frames.is_cpu and torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled():
             return convolve_directly(frames, self._weight(), self.bias, padding=self.kernel // 2, groups=self.groups)
-        spectra = spectra_of(self._weight(), self.groups) if self.fixed_spectra is None else self.fixed_spectra
+        spectra = kernel_spectra(self._weight(), self.groups) if self.fixed_spectra is None else self.fixed_spectra
         return convolve_by_fft(frames, spectra, self.bias, self.kernel // 2).to(frames.dtype)
 
     def forward(self, frames: Tensor, spans: Spans) -> Tensor:
+        """From (frames, width) to the same shape."""
         if self.batch_norm is not None:
             frames = self.batch_norm(frames)
         gap = self.kernel // 2
-        places = torch.arange(len(frames), device=frames.device) + gap * spans.owner
-        spaced = frames.new_zeros(len(frames) + gap * (len(spans) - 1), frames.shape[1]).index_copy(0, places, frames)
-        return self.activation(self._convolve(spaced).index_select(0, places))
+        rows = torch.arange(len(frames), device=frames.device) + gap * spans.owner
+        spaced = frames.new_zeros(len(frames) + gap * (len(spans) - 1), frames.shape[1]).index_copy(0, rows, frames)
+        return self.activation(self._convolve(spaced).index_select(0, rows))
 
 
 class Stem(nn.Module):
-    def __init__(self, config: dict[str, Any], shape: BlockShape) -> None:
+    """From the front end's frames (frames, its width) to the first block's input (frames, width)."""
+
+    def __init__(self, config: dict[str, Any], block_config: BlockConfig) -> None:
         super().__init__()
-        inputs = config["conv_dim"][-1]
-        normed = config.get("feat_proj_layer_norm", True)
-        self.input_norm = nn.LayerNorm(inputs, eps=shape.norm_epsilon) if normed else nn.Identity()
-        self.projection = nn.Linear(inputs, shape.width)
+        input_width = config["conv_dim"][-1]
+        has_norm = config.get("feat_proj_layer_norm", True)
+        self.input_norm = nn.LayerNorm(input_width, eps=block_config.norm_epsilon) if has_norm else nn.Identity()
+        self.projection = nn.Linear(input_width, block_config.width)
         self.input_dropout = Dropout(config["feat_proj_dropout"])
         self.position = PositionConvolution(config)
-        self.output_norm = nn.Identity() if shape.norm_first else shape.norm()
-        self.dropout = Dropout(shape.dropout)
+        self.output_norm = nn.Identity() if block_config.norm_first else block_config.norm()
+        self.dropout = Dropout(block_config.dropout)
 
     def forward(self, frames: Tensor, spans: Spans) -> Tensor:
         frames = self.input_dropout(self.projection(self.input_norm(frames)))
@@ -114,12 +118,12 @@ def _language_adapter(config: dict[str, Any]) -> nn.Module | None:
 
 
 def front_end(spec: EncoderSpec) -> nn.Module:
-    return WaveFrontEnd(spec.config)
+    return WaveformFrontEnd(spec.config)
 
 
 def transformer(spec: EncoderSpec) -> Transformer:
     config = spec.config
-    shape = BlockShape(
+    block_config = BlockConfig(
         width=spec.width,
         heads=config["num_attention_heads"],
         inner_width=config["intermediate_size"],
@@ -130,19 +134,19 @@ def transformer(spec: EncoderSpec) -> Transformer:
         attention_dropout=config["attention_dropout"],
         inner_dropout=config["activation_dropout"],
     )
-    blocks = [Block(shape, _language_adapter(config)) for _ in range(spec.layers[-1])]
-    last_norm = shape.norm() if shape.norm_first and spec.reaches_last_layer else None
-    return Transformer(Stem(config, shape), blocks, spec.layers, last_norm)
+    blocks = [Block(block_config, _language_adapter(config)) for _ in range(spec.layers[-1])]
+    last_norm = block_config.norm() if block_config.norm_first and spec.reaches_last_layer else None
+    return Transformer(Stem(config, block_config), blocks, spec.layers, last_norm)
 
 
 def frame_count(spec: EncoderSpec, samples: int) -> int:
-    hop, reach = hop_and_reach(spec.config["conv_kernel"], spec.config["conv_stride"])
-    return (samples - reach) // hop + 1
+    hop, receptive_field = hop_and_receptive_field(spec.config["conv_kernel"], spec.config["conv_stride"])
+    return (samples - receptive_field) // hop + 1
 
 
 def frame_width(spec: EncoderSpec) -> int:
     return int(spec.config["conv_dim"][-1])
 
 
-def shortened(depth: int) -> dict[str, Any]:
+def depth_overrides(depth: int) -> dict[str, Any]:
     return {"num_hidden_layers": depth}

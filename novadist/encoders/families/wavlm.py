@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from novadist.encoders.families import wav2vec2
-from novadist.encoders.families.wav2vec2 import frame_count, frame_width, front_end, shortened
+from novadist.encoders.families.wav2vec2 import depth_overrides, frame_count, frame_width, front_end
 from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Attention, Transformer
 
-__all__ = ["RENAMES", "frame_count", "frame_width", "front_end", "shortened", "transformer"]
+__all__ = ["RENAMES", "depth_overrides", "frame_count", "frame_width", "front_end", "transformer"]
 
 _ATTENTION = r"encoder\.layers\.(\d+)\.attention\."
 RENAMES = {
@@ -22,24 +22,24 @@ RENAMES = {
 
 
 class PositionBias(nn.Module):
-    """A learned bias (heads, frames, frames) for each offset: exact when near, in logarithmic buckets when far."""
+    """A learned bias (heads, length, length) for each offset: exact when near, in logarithmic buckets when far."""
 
-    def __init__(self, buckets: int, farthest: int, heads: int) -> None:
+    def __init__(self, buckets: int, max_distance: int, heads: int) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.empty(buckets, heads))
-        self.per_side, self.farthest = buckets // 2, farthest
+        self.per_side, self.max_distance = buckets // 2, max_distance
 
     def forward(self, length: int) -> Tensor:
         offsets = torch.arange(1 - length, length, device=self.table.device)
         distance, exact = offsets.abs(), self.per_side // 2
-        stretch = (distance.clamp_min(exact) / exact).log() / math.log(self.farthest / exact)
-        far = (exact + stretch * (self.per_side - exact)).long().clamp_max(self.per_side - 1)
+        log_distance = (distance.clamp_min(exact) / exact).log() / math.log(self.max_distance / exact)
+        far = (exact + log_distance * (self.per_side - exact)).long().clamp_max(self.per_side - 1)
         buckets = torch.where(distance < exact, distance, far) + (offsets > 0) * self.per_side
         return self.table[buckets].T.unfold(1, length, 1).flip(1)
 
 
 class Gate(nn.Module):
-    """How strongly (frames, heads) each frame heeds the position bias."""
+    """From frames (frames, width) to each frame's scale (frames, heads) for the position bias."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -54,8 +54,8 @@ class Gate(nn.Module):
 
 
 def transformer(spec: EncoderSpec) -> Transformer:
-    built, heads = wav2vec2.transformer(spec), spec.config["num_attention_heads"]
-    built.position_bias = PositionBias(spec.config["num_buckets"], spec.config["max_bucket_distance"], heads)
-    for attention in [module for module in built.modules() if isinstance(module, Attention)]:
+    model, heads = wav2vec2.transformer(spec), spec.config["num_attention_heads"]
+    model.position_bias = PositionBias(spec.config["num_buckets"], spec.config["max_bucket_distance"], heads)
+    for attention in [module for module in model.modules() if isinstance(module, Attention)]:
         attention.gate = Gate(spec.width, heads)
-    return built
+    return model

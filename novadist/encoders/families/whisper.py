@@ -13,15 +13,15 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 from torchaudio.transforms import MelSpectrogram
 
-from novadist.encoders.convolution import convolve, taps_outermost
+from novadist.encoders.convolution import channels_last, convolve
 from novadist.encoders.dropout import Dropout
 from novadist.encoders.packing import Spans
 from novadist.encoders.spec import EncoderSpec
-from novadist.encoders.transformer import Block, BlockShape, Transformer
+from novadist.encoders.transformer import Block, BlockConfig, Transformer
 
 RATE, WINDOW, HOP = 16_000, 400, 160
 # The spectrum's window and the two convolutions look less far than this past a clip's end.
-REACH = 5 * HOP
+LOOKAHEAD = 5 * HOP
 
 _LAYER, _BLOCK = r"encoder\.layers\.(\d+)\.", r"transformer.blocks.\1."
 RENAMES = {
@@ -42,45 +42,47 @@ def _mel(bands: int) -> nn.Module:
     return MelSpectrogram(RATE, WINDOW, hop_length=HOP, n_mels=bands, norm="slaney", mel_scale="slaney")
 
 
-def _levels(waveform: Tensor, bands: int) -> Tensor:
-    """Log-mel frames (frames, bands). They are taken on the host: a GPU would plan an FFT for each length."""
+def _log_mel(waveform: Tensor, bands: int) -> Tensor:
+    """From (samples,) to (steps, bands). Computed on the host, since a GPU would plan an FFT for each length."""
     with torch.autocast("cpu", enabled=False):
         level = _mel(bands)(waveform)[:, :-1].clamp_min(1e-10).log10()
     return ((level.maximum(level.max() - 8) + 4) / 4).T
 
 
-def _frames_of(samples: int) -> int:
+def _frame_count(samples: int) -> int:
     return (samples // HOP + 1) // 2
 
 
 class FrontEnd(nn.Module):
     """Runs on all clips end to end, with the zeros between them that each convolution's padding would give."""
 
-    def __init__(self, bands: int, width: int, positions: int, silence_follows: bool) -> None:
+    def __init__(self, bands: int, width: int, positions: int, silent_tail: bool) -> None:
         super().__init__()
-        self.silence_follows = silence_follows
+        self.silent_tail = silent_tail
         self.conv1 = nn.Conv1d(bands, width, 3)
         self.conv2 = nn.Conv1d(width, width, 3, stride=2)
         self.positions = nn.Parameter(torch.empty(positions, width))
 
     def forward(self, waveforms: Sequence[Tensor]) -> Tensor:
-        counts, device = [_frames_of(len(waveform)) for waveform in waveforms], self.positions.device
-        if self.silence_follows:
+        """From waveforms (samples,) to packed frames (frames, width)."""
+        device = self.positions.device
+        output = Spans.of([_frame_count(len(waveform)) for waveform in waveforms], device)
+        if self.silent_tail:
             window = 2 * HOP * len(self.positions)
-            waveforms = [pad(waveform, (0, min(REACH, window - len(waveform)))) for waveform in waveforms]
-        clips = [_levels(waveform, self.conv1.in_channels) for waveform in waveforms]
-        # Each clip takes a multiple of four places, so that it meets the same arithmetic wherever it lies.
+            waveforms = [pad(waveform, (0, min(LOOKAHEAD, window - len(waveform)))) for waveform in waveforms]
+        clips = [_log_mel(waveform, self.conv1.in_channels) for waveform in waveforms]
+        # Each clip takes a multiple of four rows, so that it meets the same arithmetic wherever it lies.
         spaced = [pad(clip, (0, 0, 1, 3 - len(clip) % 4)) for clip in clips]
-        spans, kept = Spans.of(list(map(len, spaced)), device), Spans.of(counts, device)
-        real = (spans.place > 0) & (spans.place <= Spans.of(list(map(len, clips)), device).sizes[spans.owner])
+        spans, mel_lengths = Spans.of(list(map(len, spaced)), device), Spans.of(list(map(len, clips)), device).sizes
+        in_clip = (spans.position > 0) & (spans.position <= mel_lengths[spans.owner])
         frames = pad(torch.cat(spaced).to(device), (0, 0, 1, 1))
-        frames = gelu(convolve(frames, taps_outermost(self.conv1.weight), self.conv1.bias, 1)) * real[:, None]
-        frames = gelu(convolve(pad(frames, (0, 0, 0, 1)), taps_outermost(self.conv2.weight), self.conv2.bias, 2))
-        return frames[spans.starts[kept.owner] // 2 + kept.place] + self.positions[kept.place]
+        frames = gelu(convolve(frames, channels_last(self.conv1.weight), self.conv1.bias, 1)) * in_clip[:, None]
+        frames = gelu(convolve(pad(frames, (0, 0, 0, 1)), channels_last(self.conv2.weight), self.conv2.bias, 2))
+        return frames[spans.starts[output.owner] // 2 + output.position] + self.positions[output.position]
 
 
 def reference_window(spec: EncoderSpec) -> Tensor:
-    """Two generated syllables, then silence. After a voice, silence has other keys and values than it has alone."""
+    """Two synthetic syllables, then silence: (samples,). Silence has other keys and values after a voice than alone."""
     time = torch.arange(RATE // 2, dtype=torch.float64) / RATE
     phase, harmonic = 2 * torch.pi * (190 * time - 70 * time**2), torch.arange(1, 33)[:, None]
     formants = 0.05 + sum(1 / (1 + ((150 * harmonic - peak) / 110) ** 2) for peak in (600, 1400, 2500))
@@ -104,7 +106,7 @@ def front_end(spec: EncoderSpec) -> nn.Module:
 
 def transformer(spec: EncoderSpec) -> Transformer:
     config = spec.config
-    shape = BlockShape(
+    block_config = BlockConfig(
         width=spec.width,
         heads=config["encoder_attention_heads"],
         inner_width=config["encoder_ffn_dim"],
@@ -116,17 +118,18 @@ def transformer(spec: EncoderSpec) -> Transformer:
         inner_dropout=config["activation_dropout"],
         tail_frames=config["max_source_positions"] * spec.silent_tail,
     )
-    blocks = [Block(shape) for _ in range(spec.layers[-1])]
-    return Transformer(Stem(shape.dropout), blocks, spec.layers, shape.norm() if spec.reaches_last_layer else None)
+    blocks = [Block(block_config) for _ in range(spec.layers[-1])]
+    last_norm = block_config.norm() if spec.reaches_last_layer else None
+    return Transformer(Stem(block_config.dropout), blocks, spec.layers, last_norm)
 
 
 def frame_count(spec: EncoderSpec, samples: int) -> int:
-    return _frames_of(samples)
+    return _frame_count(samples)
 
 
 def frame_width(spec: EncoderSpec) -> int:
     return spec.width
 
 
-def shortened(depth: int) -> dict[str, Any]:
+def depth_overrides(depth: int) -> dict[str, Any]:
     return {"encoder_layers": depth, "decoder_layers": 0}

@@ -29,7 +29,7 @@ MMS_1B |= {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bia
 CLIP_FRAMES = 200  # four seconds
 PAPER = load_config("paper")
 # Bytes for each parameter: those that every worker holds, and those that the workers split.
-STATE = {"0": (16, 0), "1": (8, 8), "2": (4, 12), "3": (0, 16), "2, offloaded": (4, 0), "3, offloaded": (0, 4)}
+STATE_BYTES = {"0": (16, 0), "1": (8, 8), "2": (4, 12), "3": (0, 16), "2, offloaded": (4, 0), "3, offloaded": (0, 4)}
 
 
 def learner_of(layers: int) -> Learner:
@@ -58,15 +58,15 @@ def clips(count: int, frames: int) -> ModelInput:
     )
 
 
-def kept_for_backward(learner: Learner, given: ModelInput) -> int:
+def kept_for_backward(learner: Learner, batch: ModelInput) -> int:
     kept: dict[int, torch.UntypedStorage] = {}
 
-    def note(tensor: torch.Tensor) -> torch.Tensor:
+    def record(tensor: torch.Tensor) -> torch.Tensor:
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
         return tensor
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        learner(*given.arguments())
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
+        learner(*batch.arguments())
     return sum(storage.nbytes() for storage in kept.values())
 
 
@@ -98,8 +98,8 @@ def one_worker(ranks: Collectives, layers: int, stage: int) -> dict[str, Any]:
     engine = ZeroEngine(with_weights(learner_of(layers)), PAPER.train, zero, ranks)
     for _ in range(3):  # ZeRO-3 spends the first steps learning the order of the layers
         before = loopback_bytes()
-        reading = engine.forward(clips(1, 20))
-        engine.backward(reading.logits.square().sum() + reading.quantisation_error.sum())
+        output = engine.forward(clips(1, 20))
+        engine.backward(output.logits.square().sum() + output.quantisation_error.sum())
         held = tensor_bytes()
         engine.step(1.0)
         sent = (loopback_bytes() - before) / ranks.size
@@ -107,7 +107,7 @@ def one_worker(ranks: Collectives, layers: int, stage: int) -> dict[str, Any]:
 
 
 def state_bytes(count: int, stage: str, workers: int) -> float:
-    whole, split = STATE[stage]
+    whole, split = STATE_BYTES[stage]
     return count * (whole + split / workers)
 
 
@@ -115,19 +115,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--workers", type=int, default=2)
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
-    few, full = parameters(given.layers), parameters(DEPTH)
+    few, full = parameters(arguments.layers), parameters(DEPTH)
 
-    print(f"Measured: {given.layers} layers, {few:,} parameters, {given.workers} workers. MB for each worker.")
+    print(f"Measured: {arguments.layers} layers, {few:,} parameters, {arguments.workers} workers. MB for each worker.")
     print("| ZeRO stage | State, calculated | Tensors held | Peak of the process | Sent in a step | per parameter |")
     for stage in range(4):
-        found = on_ranks(given.workers, one_worker, given.layers, stage)[0]
-        cells = [state_bytes(few, str(stage), given.workers), found["held"], found["peak"], found["sent"]]
+        found = on_ranks(arguments.workers, one_worker, arguments.layers, stage)[0]
+        cells = [state_bytes(few, str(stage), arguments.workers), found["held"], found["peak"], found["sent"]]
         print(f"| {stage} |", *(f"{cell / 1e6:,.0f} |" for cell in cells), f"{found['sent'] / few:.1f} B |", flush=True)
 
     print(f"\nCalculated: {full:,} parameters. GB of state on 1, 2, 4, 8 and 16 workers.")
-    for stage in STATE:
+    for stage in STATE_BYTES:
         print(f"| {stage} |", *(f"{state_bytes(full, stage, workers) / 1e9:.1f} |" for workers in (1, 2, 4, 8, 16)))
 
     print("\nActivations: measured kB for each frame in a layer and outside, and calculated GB for 32 clips of 4 s.")

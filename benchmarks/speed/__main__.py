@@ -11,7 +11,7 @@ import multiprocessing
 import os
 from pathlib import Path
 
-from benchmarks.speed import predicting, preparing, scaling, training
+from benchmarks.speed import prediction, preparation, scaling, training
 from benchmarks.speed.common import BASE, Setup
 
 PARTS = {
@@ -20,8 +20,8 @@ PARTS = {
     "odd-clips": training.odd_clips,
     "frozen": training.frozen,
     "workers": scaling.workers,
-    "predicting": predicting.predicting,
-    "preparing": preparing.preparing,
+    "predicting": prediction.predicting,
+    "preparing": preparation.preparing,
     "starting": scaling.starting,
     "growth": scaling.growth,
 }

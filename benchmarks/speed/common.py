@@ -1,4 +1,4 @@
-"""What the speed benchmarks share: their data, fresh processes, and the form of a figure."""
+"""What the speed benchmarks share: their data, fresh processes, and how a figure is printed."""
 
 import multiprocessing
 import resource
@@ -82,15 +82,14 @@ class Setup:
         return novadist.prepare(self.work / f"{name}-audio", folder, segment_seconds=30)
 
     def job(self, *overrides: str, source: str = "source", target: str = "target", clips: tuple[int, int]) -> Job:
-        """A `paper` run in a new folder, with an empty cache, on a few evenly spaced clips of each dataset."""
+        """A `paper` run in a new folder, with an empty cache, on a few random clips of each dataset."""
         shutil.rmtree(self.work / "runs", ignore_errors=True)
         (self.work / "runs").mkdir()
-        folder, small = Path(tempfile.mkdtemp(dir=self.work / "runs")), []
-        for name, count in zip((source, target), clips, strict=True):
-            small.append(self._sample(name, count))
-        places = [f"data.source={small[0]}", f"data.target={small[1]}", f"run.dir={folder}", f"data.cache_dir={folder}"]
+        folder = tempfile.mkdtemp(dir=self.work / "runs")
+        small = self._sample(source, clips[0]), self._sample(target, clips[1])
+        paths = [f"data.source={small[0]}", f"data.target={small[1]}", f"run.dir={folder}", f"data.cache_dir={folder}"]
         quiet = ["run.epoch_checkpoint_seconds=1e9", "run.checkpoint_minutes=1e9", "data.max_seconds=30"]
-        job = plan_job(load_config("paper", [f"encoder.name={self.encoder}", *places, *quiet, *overrides]))
+        job = plan_job(load_config("paper", [f"encoder.name={self.encoder}", *paths, *quiet, *overrides]))
         return replace(job, saves_model=False)
 
     def _sample(self, name: str, count: int) -> Path:
@@ -98,7 +97,7 @@ class Setup:
         if not (folder / "dataset.json").exists():
             audio = self.work / f"{name}-{count}-audio"
             for number, row in enumerate(np.resize(np.random.default_rng(0).permutation(len(dataset)), count)):
-                # Dealt to the classes in turn, so that a few clips cover all five. Labels do not change the time.
+                # Assigned to the classes in turn, so that a few clips cover all five. Labels do not change the time.
                 path = audio / dataset.classes[number % 5] / f"{number}.wav"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 soundfile.write(path, dataset.read(row), RATE)
@@ -106,7 +105,7 @@ class Setup:
         return folder
 
 
-def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+def _with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     result = function(*arguments)
     if on_gpu():
         return result, torch.cuda.max_memory_reserved() / 2**30
@@ -116,7 +115,7 @@ def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, floa
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """The function's result, and the process's peak memory on the device in GiB."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_with_peak, function, *arguments).result()
+        return pool.submit(_with_peak_memory, function, *arguments).result()
 
 
 def seconds_of(function: Callable[..., Any], *arguments: Any) -> float:
@@ -125,14 +124,14 @@ def seconds_of(function: Callable[..., Any], *arguments: Any) -> float:
     return clock() - started
 
 
-def _short(value: float) -> str:
+def _rounded(value: float) -> str:
     return f"{value:.3g}" if value < 999 else f"{value:,.0f}"
 
 
-def spread(values: Sequence[float], unit: str = "") -> str:
+def median_and_range(values: Sequence[float], unit: str = "") -> str:
     """The median, and the range if there is one."""
-    ends = f" ({_short(min(values))}-{_short(max(values))})" if len(values) > 1 else ""
-    return f"{_short(np.median(values))}{unit}{ends}"
+    ends = f" ({_rounded(min(values))}-{_rounded(max(values))})" if len(values) > 1 else ""
+    return f"{_rounded(np.median(values))}{unit}{ends}"
 
 
 def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed.common import Row, Setup, in_fresh_process, seconds_of, spread
-from benchmarks.speed.training import Enough, audio_seconds, batch_rows
+from benchmarks.speed.common import Row, Setup, in_fresh_process, median_and_range, seconds_of
+from benchmarks.speed.training import StopTiming, audio_seconds, batch_rows
 from novadist.adaptation import prototypes
 from novadist.adaptation.methods import nova
 from novadist.collectives import Collectives
@@ -49,28 +49,28 @@ def _worker(ranks: Collectives, job: Job, count: int) -> dict[str, float]:
         spent["transport"] += time.perf_counter() - started
         return result
 
-    def waited(*arguments: Any, usual: Callable[..., Iterator[Any]] = inputs.prefetched) -> Iterator[Any]:
+    def timed_prefetch(*arguments: Any, prefetch: Callable[..., Iterator[Any]] = inputs.prefetched) -> Iterator[Any]:
         started = time.perf_counter()
-        for item in usual(*arguments):
+        for item in prefetch(*arguments):
             spent["data"] += time.perf_counter() - started
             yield item
             started = time.perf_counter()
 
-    def note(progress: Progress) -> None:
+    def record(progress: Progress) -> None:
         if progress[:2] == ("training", 1):
             spent.clear()
             spent["all"] = -time.perf_counter()
         elif progress[:2] == ("training", count + 1):
             spent["all"] += time.perf_counter()
-            raise Enough
+            raise StopTiming
 
     nova.soft_labels, prototypes.frechet_means = (
         partial(timed, nova.soft_labels),
         partial(timed, prototypes.frechet_means),
     )
-    inputs.prefetched = waited
-    with suppress(Enough):
-        train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks), note)
+    inputs.prefetched = timed_prefetch
+    with suppress(StopTiming):
+        train(job, ranks, partial(ZeroEngine, zero=job.config.zero, ranks=ranks), record)
     return dict(spent)
 
 
@@ -81,9 +81,9 @@ def workers(setup: Setup) -> Iterator[Row]:
         spent = on_ranks(size, _worker, job, setup.repeats)[0]
         speeds.append(setup.repeats * audio_seconds(job.datasets, batch_rows(job, 0)) / spent["all"])
     waiting, transport = (spent[name] / spent["all"] for name in ("data", "transport"))
-    shares = f"data wait {waiting:.2%}; gather, Sinkhorn and Fréchet {transport:.2%}"
+    fractions = f"data wait {waiting:.2%}; gather, Sinkhorn and Fréchet {transport:.2%}"
     title = f"2 workers against 1, a core and 16 + 16 clips each, ZeRO-{job.config.zero.stage}"
-    yield Row(title, f"{speeds[1]:.3g}", f"{speeds[0]:.3g}", f"{speeds[1] / speeds[0] / 2:.0%} of linear; {shares}")
+    yield Row(title, f"{speeds[1]:.3g}", f"{speeds[0]:.3g}", f"{speeds[1] / speeds[0] / 2:.0%} of linear; {fractions}")
 
 
 def _until_first_step(command: list[str], folder: Path) -> float:
@@ -99,7 +99,7 @@ def _until_first_step(command: list[str], folder: Path) -> float:
 def starting(setup: Setup) -> Iterator[Row]:
     for title, words in (("novadist --help", ["--help"]), ("A config error", ["train", "train.epoch=1"])):
         command = partial(subprocess.run, [sys.executable, "-m", "novadist", *words], capture_output=True)
-        yield Row(title, spread([seconds_of(command) for _ in range(5)], " s"), "", "")
+        yield Row(title, median_and_range([seconds_of(command) for _ in range(5)], " s"), "", "")
     job = setup.job("encoder.freeze=true", "train.max_steps=1", clips=(16, 16))
     train(job, Collectives())  # fills the cache
     (job.folder / "again.yaml").write_text(job.config.as_yaml())
@@ -112,9 +112,8 @@ def starting(setup: Setup) -> Iterator[Row]:
         other.mkdir()
         bare.append(_until_first_step(["-c", BARE_TRAINER, str(other)], other))
     later = f"{np.median(ours) - np.median(bare):+.1f} s"
-    yield Row(
-        "First step with cached features, against a bare TorchTrainer", spread(ours, " s"), spread(bare, " s"), later
-    )
+    work = "First step with cached features, against a bare TorchTrainer"
+    yield Row(work, median_and_range(ours, " s"), median_and_range(bare, " s"), later)
 
 
 def _repeated(dataset: Path, rows: int) -> Path:
@@ -127,7 +126,7 @@ def _repeated(dataset: Path, rows: int) -> Path:
     return folder
 
 
-def _one_epoch(overrides: list[str]) -> float:
+def _training_seconds(overrides: list[str]) -> float:
     return seconds_of(train, plan_job(load_config("default", overrides)), Collectives())
 
 
@@ -142,16 +141,16 @@ def growth(setup: Setup) -> Iterator[Row]:
     def overrides(rows: int) -> list[str]:
         (job.folder / str(rows)).mkdir()
         data = _repeated(job.datasets[0].path, rows)
-        places = [
+        paths = [
             f"data.source={data}",
             f"data.target={data}",
             f"data.cache_dir={job.folder}",
             f"run.dir={job.folder / str(rows)}",
         ]
-        return [*places, "encoder.name=whisper-tiny", "encoder.layers=1", "train.epochs=5"]
+        return [*paths, "encoder.name=whisper-tiny", "encoder.layers=1", "train.epochs=5"]
 
     for rows in (1000, 10_000):
-        figures.append(in_fresh_process(_one_epoch, overrides(rows)))
+        figures.append(in_fresh_process(_training_seconds, overrides(rows)))
     shown = [f"{seconds:.1f} s, {peak:.2f} GiB" for seconds, peak in figures]
     yield Row(
         "A 5-epoch default run on one Whisper-tiny layer: 10,000 clips against 1,000",

@@ -18,11 +18,11 @@ from benchmarks.speed.common import (
     clock,
     device,
     in_fresh_process,
+    median_and_range,
     on_gpu,
     precision,
     ratio,
     seconds_of,
-    spread,
 )
 from benchmarks.speed.peer import PaddedEncoder, Peer, padded_audio
 from novadist.collectives import Collectives
@@ -38,7 +38,7 @@ MMS = LARGE | {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv
 ARCHITECTURES = {"WavLM-base": ("WavLMModel", {"activation_dropout": 0.0}), "MMS-300M": ("Wav2Vec2Model", MMS)}
 
 
-class Enough(Exception):
+class StopTiming(Exception):
     """The timed steps are over."""
 
 
@@ -64,32 +64,32 @@ def _epoch_rows(job: Job, epoch: int) -> list[list[np.ndarray]]:
 
 def our_epochs(job: Job, count: int) -> list[float]:
     """The first epoch warms up. Each is charged a thirtieth of what caching its audio's front end took."""
-    marks: dict[tuple[str, int], float] = {}
+    times: dict[tuple[str, int], float] = {}
     steps = job.steps_per_epoch
 
-    def note(progress: Progress) -> None:
+    def record(progress: Progress) -> None:
         if progress.stage == "features" or progress.done % steps == 0:
-            marks[progress.stage, progress.done] = clock()
+            times[progress.stage, progress.done] = clock()
         if progress.stage == "training" and progress.done == (count + 1) * steps:
-            raise Enough
+            raise StopTiming
 
-    with suppress(Enough):
-        train(job, Collectives(device=device()), listener=note)
+    with suppress(StopTiming):
+        train(job, Collectives(device=device()), listener=record)
     everything, speeds = audio_seconds(job.datasets, [job.source.row, job.target.row]), []
     for epoch in range(1, count + 1):
-        heard = sum(audio_seconds(job.datasets, rows) for rows in _epoch_rows(job, epoch))
-        caching = (marks["training", 0] - marks["features", 0]) * min(1, heard / everything) / 30
-        speeds.append(heard / (marks["training", (epoch + 1) * steps] - marks["training", epoch * steps] + caching))
+        audio = sum(audio_seconds(job.datasets, rows) for rows in _epoch_rows(job, epoch))
+        caching = (times["training", 0] - times["features", 0]) * min(1, audio / everything) / 30
+        speeds.append(audio / (times["training", (epoch + 1) * steps] - times["training", epoch * steps] + caching))
     return speeds
 
 
-def _of_like_length(dataset: Dataset, size: int, number: int, count: int) -> np.ndarray:
+def _bucket(dataset: Dataset, size: int, number: int, count: int) -> np.ndarray:
     return dataset.column("samples").argsort()[(len(dataset) - size) * (number + 1) // (count + 1) :][:size]
 
 
-def peer_epochs(job: Job, count: int, whole: list[Dataset] | None) -> list[float]:
-    """Given the `whole` datasets, each batch is of clips of like length from them."""
-    datasets, size, encoder = whole or job.datasets, job.config.train.batch_size, _padded_encoder(job)
+def peer_epochs(job: Job, count: int, full_datasets: list[Dataset] | None) -> list[float]:
+    """With `full_datasets`, each batch is a bucket of their clips, all of similar length."""
+    datasets, size, encoder = full_datasets or job.datasets, job.config.train.batch_size, _padded_encoder(job)
     ready = cache(lambda domain, *rows: padded_audio([datasets[domain].read(row) for row in rows]))
     readers = [lambda rows, domain=domain: encoder(ready(domain, *rows)) for domain in range(2)]
     peer, labels = Peer(job.encoder.width, *readers, encoder), torch.arange(len(datasets[0])) % 5
@@ -104,9 +104,9 @@ def peer_epochs(job: Job, count: int, whole: list[Dataset] | None) -> list[float
     speeds, steps = [], job.steps_per_epoch
     for epoch in range(count):
         batches = _epoch_rows(job, epoch + 1)
-        if whole:
+        if full_datasets:
             batches = [
-                [_of_like_length(d, size, epoch + count * i, count * steps) for d in whole] for i in range(steps)
+                [_bucket(d, size, epoch + count * i, count * steps) for d in full_datasets] for i in range(steps)
             ]
         if on_gpu():  # so that its audio is ready, and cuDNN has its plans for these very shapes
             run(batches)
@@ -139,7 +139,9 @@ def compare(setup: Setup, title: str, *overrides: str, rounds: int = 1, data: st
             speeds, peak = in_fresh_process(*call)
             found[side] += speeds
             memory[side] = max(memory[side], peak)
-    ours, peer, bucketed = (f"{spread(found[side])}, {memory[side]:.1f} GiB" if found[side] else "" for side in found)
+    ours, peer, bucketed = (
+        f"{median_and_range(found[side])}, {memory[side]:.1f} GiB" if found[side] else "" for side in found
+    )
     result = ratio(found["ours"], found["peer"])
     if bucketed:
         peer, result = f"{peer}; bucketed {bucketed}", f"{result}; {ratio(found['ours'], found['bucketed'])} bucketed"
@@ -147,9 +149,9 @@ def compare(setup: Setup, title: str, *overrides: str, rounds: int = 1, data: st
         # Each frame takes 2 FLOP a weight forward and 4 backward, and a source frame 2 more in the refresh.
         config, rows = job.encoder.config, list(map(np.concatenate, zip(*_epoch_rows(job, 1), strict=True)))
         weights = job.encoder.depth * (4 * job.encoder.width + 2 * config["intermediate_size"]) * job.encoder.width
-        source_share = audio_seconds(job.datasets[:1], rows[:1]) / audio_seconds(job.datasets, rows)
+        source_fraction = audio_seconds(job.datasets[:1], rows[:1]) / audio_seconds(job.datasets, rows)
         peak = matrix_peak()
-        used = np.median(found["ours"]) * 50 * weights * (6 + 2 * source_share) / peak
+        used = np.median(found["ours"]) * 50 * weights * (6 + 2 * source_fraction) / peak
         result += f"; {used:.0%} of the {peak / 1e9:,.0f} GFLOP/s peak"
     return Row(title, ours, peer, result)
 
@@ -182,7 +184,7 @@ def peer_frozen_run(job: Job) -> None:
                 for rows in np.array_split(order, -(-len(order) // 16))
             ]
         clips = [clip[real] for batch in batches for clip, real in zip(*batch, strict=True)]
-        clips = [clips[place] for place in order.argsort()]
+        clips = [clips[index] for index in order.argsort()]
         caches.append((torch.nn.utils.rnn.pad_sequence(clips, batch_first=True), torch.tensor(list(map(len, clips)))))
 
     def read(frames: torch.Tensor, lengths: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
@@ -206,7 +208,7 @@ def frozen(setup: Setup) -> Iterator[Row]:
         peer.append(seconds_of(peer_frozen_run, job))
     yield Row(
         "Frozen wav2vec2-base, 30 epochs of 160 clips, features included",
-        spread(ours, " s"),
-        spread(peer, " s"),
+        median_and_range(ours, " s"),
+        median_and_range(peer, " s"),
         ratio(peer, ours),
     )

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from benchmarks.speed.common import Row, Setup, ratio, seconds_of, spread
+from benchmarks.speed.common import Row, Setup, median_and_range, ratio, seconds_of
 
 PLAIN_LOOP = """
 import io, sys
@@ -62,7 +62,7 @@ def preparing(setup: Setup) -> Iterator[Row]:
                 found.append(seconds_of(run, [sys.executable, *command]))
         yield Row(
             f"Preparing {len(files):,} {title}",
-            spread(ours, " s"),
-            f"{spread(direct, ' s')}; without flushes {spread(buffered, ' s')}",
+            median_and_range(ours, " s"),
+            f"{median_and_range(direct, ' s')}; without flushes {median_and_range(buffered, ' s')}",
             f"{ratio(direct, ours)}; {ratio(buffered, ours)} without flushes",
         )

@@ -12,7 +12,7 @@ import torch
 from transformers import pipeline
 
 import novadist
-from benchmarks.speed.common import Row, Setup, device, on_gpu, precision, ratio, seconds_of, spread
+from benchmarks.speed.common import Row, Setup, device, median_and_range, on_gpu, precision, ratio, seconds_of
 from novadist.collectives import Collectives
 from novadist.preparation.sources.files import find_audio
 from novadist.training.trainer import train
@@ -60,4 +60,5 @@ def predicting(setup: Setup) -> Iterator[Row]:
             audio = sum(soundfile.info(file).duration for file in files)
             ours.append(audio / seconds_of(model.predict, files))
             peer.append(audio / seconds_of(settings[best], files))
-        yield Row(f"Predicting {title}, wav2vec2-base", spread(ours), f"{spread(peer)}; {best}", ratio(ours, peer))
+        work = f"Predicting {title}, wav2vec2-base"
+        yield Row(work, median_and_range(ours), f"{median_and_range(peer)}; {best}", ratio(ours, peer))

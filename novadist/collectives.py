@@ -1,4 +1,4 @@
-"""What the workers of one run say to each other."""
+"""Collective operations among the workers of one run."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Collectives:
-    """This worker's place in the run. The default is a run of one, which needs no process group."""
+    """This worker's rank and device. The default is a run of one, which needs no process group."""
 
     rank: int = 0
     size: int = 1
@@ -21,7 +21,7 @@ class Collectives:
         return self.rank == 0
 
     def sum(self, value: Tensor) -> Tensor:
-        """The sum of every rank's `value`, the same on all ranks, with no gradient."""
+        """All-reduce: the sum of every rank's `value`, the same on all ranks, with no gradient."""
         if self.size == 1:
             return value.detach()
         total = value.detach().to(self.device, copy=True).contiguous()
@@ -29,12 +29,13 @@ class Collectives:
         return total.to(value.device)
 
     def gather(self, rows: Tensor) -> tuple[Tensor, slice]:
-        """Every rank's rows in rank order, with no gradient, and where this rank's lie. Counts may differ."""
+        """All-gather: every rank's rows in rank order, with no gradient, and where this rank's lie among them."""
         if self.size == 1:
             return rows.detach(), slice(0, len(rows))
         counts = torch.zeros(self.size, dtype=torch.long)
         counts[self.rank] = len(rows)
         sizes = self.sum(counts).tolist()
+        # Ranks may have different numbers of rows, and gloo gathers only tensors of one size.
         padded = rows.new_zeros(max(sizes), *rows.shape[1:], device=self.device)
         padded[: len(rows)] = rows.detach()
         parts = [torch.empty_like(padded) for _ in sizes]
@@ -44,5 +45,5 @@ class Collectives:
         return everyone.to(rows.device), slice(start, start + len(rows))
 
     def wait(self) -> None:
-        """Return once every rank has got here."""
+        """A barrier: return once every rank has got here."""
         self.sum(torch.zeros(1)).item()

@@ -1,1 +1,1 @@
-"""Scores of a model."""
+"""Scoring a model, with labels and without. Nothing here knows how it was trained."""

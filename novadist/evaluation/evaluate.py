@@ -10,9 +10,8 @@ from novadist.data.dataset import Dataset
 from novadist.data.sampler import prefetched
 from novadist.errors import NovadistError
 from novadist.evaluation.calibration import calibration_error
-from novadist.evaluation.heldout import heldout_name
-from novadist.evaluation.leakage import scorable
 from novadist.evaluation.metrics import scores
+from novadist.evaluation.scored_sets import find_scorable, heldout_name
 from novadist.inference.recogniser import ClipOutput, Recogniser
 from novadist.progress import Listener, Progress, ignore
 from novadist.text import printable
@@ -20,9 +19,9 @@ from novadist.text import printable
 
 def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: Listener = ignore) -> dict[str, Any]:
     """Each clip of `split` with one of the model's classes counts once, unless training saw its label."""
-    found = scorable([dataset], 0, split, model.classes, model.labelled_audio)
-    clips, name = found.clips, dataset.path.name + f" ({split} split)" * (split != "all")
-    notes = [printable(note) for note in found.leakage_notes(name) + found.class_notes(name, model.classes)]
+    scorable = find_scorable([dataset], 0, split, model.classes, model.labelled_audio)
+    clips, name = scorable.clips, dataset.path.name + ("" if split == "all" else f" ({split} split)")
+    notes = [printable(note) for note in scorable.leakage_notes(name) + scorable.class_notes(name, model.classes)]
     if not len(clips):
         where = "" if split == "all" else f" in its {split} split"
         raise NovadistError(
@@ -30,14 +29,14 @@ def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: 
             or f"{dataset.path} has no clips{where} labelled {', '.join(model.classes)}, so there is nothing to score. "
             "Use `novadist predict` for unlabelled audio."
         )
-    part = {"all": "all clips", "train": "train split"}.get(split) or heldout_name(dataset, clips.row, found.seen)
-    probabilities = np.stack([heard.probabilities for heard in predict_rows(model, dataset, clips.row, listener)])
+    part = {"all": "all clips", "train": "train split"}.get(split) or heldout_name(dataset, clips.row, scorable.leaked)
+    probabilities = np.stack([output.probabilities for output in predict_rows(model, dataset, clips.row, listener)])
     predicted = probabilities.argmax(1)
     return scores(clips.label, predicted, model.classes) | {
         "calibration_error": calibration_error(probabilities, clips.label),
         "classes": model.classes,
         "part": part,
-        **found.counts(),
+        **scorable.counts(),
         "clips_left_out": len(clips_of([dataset], 0, split)) - len(clips),
         "notes": notes,
     }
@@ -46,6 +45,6 @@ def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: 
 def predict_rows(model: Recogniser, dataset: Dataset, rows: np.ndarray, listener: Listener) -> Iterator[ClipOutput]:
     clips = enumerate(prefetched(dataset.read, rows.tolist(), ahead=32), start=1)
     listener(Progress("listening", 0, len(rows)))
-    for done, heard in model.stream(clips, model.domain(fingerprint=dataset.fingerprint)):
+    for done, output in model.stream(clips, model.domain(fingerprint=dataset.fingerprint)):
         listener(Progress("listening", done, len(rows)))
-        yield heard
+        yield output

@@ -13,7 +13,7 @@ from novadist.data.clips import clips_of, default_target_split, speaker_numbers
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
 from novadist.evaluation.evaluate import predict_rows
-from novadist.evaluation.leakage import is_marked
+from novadist.evaluation.scored_sets import is_among
 from novadist.inference.recogniser import Recogniser
 from novadist.progress import Listener, ignore
 
@@ -37,11 +37,11 @@ def suggest(model: Recogniser, dataset: Dataset, count: int, seed: int = 0, list
     """Rows of `dataset`. None repeats another's audio, was given as labelled, or is in a user's own test split."""
     rows = clips_of([dataset], 0, default_target_split(dataset)).row
     rows = rows[np.unique(dataset.column("checksum")[rows], return_index=True)[1]]
-    rows = rows[~is_marked(dataset, rows, model.labelled_audio.given)]
+    rows = rows[~is_among(dataset, rows, model.labelled_audio.given)]
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:CANDIDATES])
     if not 1 <= count <= min(len(rows), MAX_SUGGESTIONS):
         raise NovadistError(f"Ask for 1 to {min(len(rows), MAX_SUGGESTIONS):,} clips of {dataset.path}, not {count:,}.")
     if count == len(rows):
         return rows
-    features = np.stack([heard.features for heard in predict_rows(model, dataset, rows, listener)])
+    features = np.stack([output.features for output in predict_rows(model, dataset, rows, listener)])
     return rows[typical_clips(features, speaker_numbers(dataset)[rows], count, seed)]

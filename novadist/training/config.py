@@ -95,8 +95,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def read_recipe(name: str, folder: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
-    named, file = RECIPES / f"{name.lower()}.yaml", folder / Path(name).expanduser()
-    path = (named if name.lower() in recipe_names() else file).resolve()
+    """The dotted keys of a built-in recipe, or of a file relative to `folder`, over those of what it `extends`."""
+    built_in, file = RECIPES / f"{name.lower()}.yaml", folder / Path(name).expanduser()
+    path = (built_in if name.lower() in recipe_names() else file).resolve()
     if not path.is_file():
         raise NovadistError(f"The config {name} is neither a file nor one of: {', '.join(recipe_names())}.")
     if path in seen:
@@ -129,6 +130,7 @@ def check_key(key: str) -> None:
 
 
 def checked(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
+    """`values` as a `schema`, or an error with one line for each bad key."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
@@ -146,8 +148,8 @@ def validate(values: Mapping[str, Any]) -> Config:
     for key, value in values.items():
         check_key(key)
         section, _, name = key.rpartition(".")
-        nothing = isinstance(value, str) and value.lower() in ("", "~", "null")
-        (nested.setdefault(section, {}) if section else nested)[name] = None if nothing else value
+        is_null = isinstance(value, str) and value.lower() in ("", "~", "null")
+        (nested.setdefault(section, {}) if section else nested)[name] = None if is_null else value
     config = checked(Config, nested)
     if not config.encoder.freeze and "train.batch_size" not in values:
         train = config.train.model_copy(update={"batch_size": TUNING_BATCH_SIZE})

@@ -1,4 +1,4 @@
-"""From a run's weights to its `model/`."""
+"""Writing a run's `model/`: its weights, description and model card."""
 
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,21 @@ from novadist.data.clips import Clips
 from novadist.inference.card import inherited_terms, model_card
 from novadist.inference.saved import LABELLED_AUDIO, STATISTICS, Calibration, Description, Domain, save_model
 from novadist.training.inputs import Inputs
+from novadist.training.job import side_of
 from novadist.training.scored_sets import labelled_audio
 
 
 def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summary: dict[str, Any]) -> None:
     """`learned` has the head's weights, and the encoder's where they are no longer the pretrained ones."""
     job = inputs.job
-    tuned = any(name.startswith("context.") for name in learned)
+    fine_tuned = any(name.startswith("context.") for name in learned)
     # Fine-tuning has changed the encoder that `inputs` holds.
-    encoder = inputs.encoder if tuned or inputs.frozen else inputs.load_encoder()
+    encoder = inputs.encoder if fine_tuned or inputs.frozen else inputs.load_encoder()
     weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
     weights |= {f"encoder.{name}": tensor for name, tensor in learned.items() if name.startswith("context.")}
     weights |= {name: tensor for name, tensor in learned.items() if name.startswith("head.")}
-    known = labelled_audio(job)
-    weights |= {name: torch.from_numpy(checksums) for name, checksums in known.checksums().items()}
+    trained_on = labelled_audio(job)
+    weights |= {name: torch.from_numpy(checksums) for name, checksums in trained_on.checksums().items()}
     description = Description(
         classes=job.classes,
         encoder=job.encoder,
@@ -35,13 +36,12 @@ def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summa
         calibration=Calibration(**summary["calibration"]),
     )
     save_model(folder, description, weights)
-    (folder / LABELLED_AUDIO).write_bytes(known.as_bytes())
+    (folder / LABELLED_AUDIO).write_bytes(trained_on.as_bytes())
     if (job.folder / STATISTICS).exists():
         (folder / STATISTICS).write_bytes((job.folder / STATISTICS).read_bytes())
     counts = np.bincount(Clips.join([job.source, job.target]).dataset, minlength=len(job.datasets))
     data = [
-        (job.domains[position].name, "source" if position < len(job.config.data.source) else "target", int(count))
-        for position, count in enumerate(counts)
+        (job.domains[position].name, side_of(job.config, position), int(count)) for position, count in enumerate(counts)
     ]
     card = model_card(description, data, job.recipe(), summary)
     if (start := job.config.train.start_folder) and (start / "README.md").exists():

@@ -43,8 +43,9 @@ def stored_identity(folder: AnyPath | None) -> dict[str, Any]:
 
 
 def as_begun(config: "Config") -> "Config":
-    """So that the command which began it also continues it."""
+    """`config` with the defaults of that time, so that the command that started such a run also continues it."""
     if RETIRED not in stored_identity(config.run.dir):
         return config
-    given = {f"{name}.{key}" for name in ("encoder", "data", "adapt") for key in getattr(config, name).model_fields_set}
-    return config.changed({key: value for key, value in (_IMPLIED | _DEFAULTS).items() if key not in given})
+    sections = ("encoder", "data", "adapt")
+    set_by_user = {f"{name}.{key}" for name in sections for key in getattr(config, name).model_fields_set}
+    return config.changed({key: value for key, value in (_IMPLIED | _DEFAULTS).items() if key not in set_by_user})

@@ -1,4 +1,4 @@
-"""What a run works out before its first step: the source's statistics, each corpus's centre, the first weights."""
+"""Building the model, and initialising it from the data: the source's statistics, each corpus's centre, the head."""
 
 from dataclasses import dataclass, field
 
@@ -6,18 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from novadist.adaptation.method import method_class
+from novadist.adaptation.method import Method, Setting, method_class
 from novadist.adaptation.mixture import Mixture, least_clips
 from novadist.adaptation.shares import given_shares
+from novadist.collectives import Collectives
 from novadist.data.clips import Clips
 from novadist.data.sampler import sample
-from novadist.inference.saved import read_model_description, read_model_weights, read_statistics
-from novadist.model.head import Head
+from novadist.inference.saved import read_model_weights
+from novadist.model.head import Head, geometry_of
 from novadist.model.start import start_from_means
 from novadist.model.statistics import SourceStatistics, class_activity, class_axes, fit_statistics
 from novadist.storage.paths import AnyPath
 from novadist.training.inputs import Inputs
-from novadist.training.learner import Learner
+from novadist.training.job import Job
+from novadist.training.learner import Learner, seed_torch
+from novadist.training.start_from import saved_class_numbers, saved_statistics
 
 # More clips than this would sharpen no mean or covariance.
 CLIPS_OF_A_TARGET = 8192
@@ -25,9 +28,37 @@ CLIPS_OF_A_CLASS = 2048
 BATCH = 32
 
 
+def build_method(job: Job, ranks: Collectives) -> Method:
+    config = job.config
+    counts = np.bincount(job.source.label) if len(job.source) else np.ones(len(job.classes))
+    setting = Setting(
+        options=config.adapt,
+        geometry=geometry_of(config.model),
+        classes=job.classes,
+        source_prior=torch.from_numpy(counts / counts.sum()),
+        target=job.target_facts,
+        width=config.model.bottleneck,
+        seed=config.seed,
+        ranks=ranks,
+        has_source=bool(len(job.source)),
+    )
+    return method_class(config.adapt.method)(setting)
+
+
+def build_learner(inputs: Inputs, method: Method) -> Learner:
+    """The layers to train. The head has random weights, the same on all ranks."""
+    job, config = inputs.job, inputs.job.config
+    backbone = None if config.encoder.freeze else inputs.encoder.context
+    if backbone is not None:
+        backbone.transformer.recompute = config.train.activation_checkpointing
+    seed_torch(config.seed)
+    head = Head(config.model, job.encoder.output_width, len(job.classes), len(job.domains))
+    return Learner(backbone, head, method.discriminator()).to(inputs.ranks.device)
+
+
 @dataclass
 class Initialisation:
-    """Where the targets lie, seen from the source."""
+    """The source's statistics, and where each target lies relative to it."""
 
     source: SourceStatistics
     nearness: dict[int, float] = field(default_factory=dict)
@@ -51,39 +82,37 @@ def _measure(clips: Clips, inputs: Inputs, learner: Learner) -> tuple[Tensor, Te
     means, count = [torch.zeros(0, width, device=ranks.device)], 0
     within = torch.zeros(width, width, dtype=torch.float64, device=ranks.device)
     size = 8 * BATCH if inputs.caches and inputs.frozen and inputs.job.encoder.pool_frames > 8 else BATCH
-    for given in inputs.stream(clips[start : start + size] for start in range(0, len(clips), size)):
-        frames, spans = learner.encode(*given.arguments()[:2])
+    for model_input in inputs.stream(clips[start : start + size] for start in range(0, len(clips), size)):
+        frames, spans = learner.encode(*model_input.arguments()[:2])
         means.append(spans.means(frames.float()))
-        apart = (frames.float() - means[-1][spans.owner]).double()
-        within.addmm_(apart.T, apart)
+        deviations = (frames.float() - means[-1][spans.owner]).double()
+        within.addmm_(deviations.T, deviations)
         count += len(frames)
     return torch.cat(means).double(), ranks.sum(within) / int(ranks.sum(torch.tensor(count)))
 
 
-def _take_saved_head(folder: AnyPath, classes: list[str], head: Head) -> list[int]:
-    """Returns where `classes` are among the saved model's."""
-    saved, rows = read_model_weights(folder), list(map(read_model_description(folder).classes.index, classes))
+def _load_saved_head(folder: AnyPath, classes: list[str], head: Head) -> None:
+    saved, rows = read_model_weights(folder), saved_class_numbers(folder, classes)
     for name, tensor in head.state_dict().items():
         if not name.startswith("standardiser."):
             tensor.copy_(saved[f"head.{name}"][rows if name.startswith("classifier.") else ...])
-    return rows
 
 
 def _fit_source(inputs: Inputs, learner: Learner) -> tuple[SourceStatistics, list[Tensor]]:
     job, ranks = inputs.job, inputs.ranks
     cells = job.source.dataset * len(job.classes) + job.source.label
-    mine = sample(job.source, cells, CLIPS_OF_A_CLASS, job.config.seed)[ranks.rank :: ranks.size]
+    local = sample(job.source, cells, CLIPS_OF_A_CLASS, job.config.seed)[ranks.rank :: ranks.size]
     sources = range(len(job.config.data.source))
-    clips, within = zip(*(_measure(mine[mine.dataset == corpus], inputs, learner) for corpus in sources), strict=True)
-    facts = (mine.label, mine.dataset, inputs.windows.lengths(mine.samples))
-    labels, corpus, lengths = (torch.from_numpy(values).long().to(ranks.device) for values in facts)
+    clips, within = zip(*(_measure(local[local.dataset == corpus], inputs, learner) for corpus in sources), strict=True)
+    columns = (local.label, local.dataset, inputs.windows.lengths(local.samples))
+    labels, corpus, lengths = (torch.from_numpy(values).long().to(ranks.device) for values in columns)
     statistics, centres = fit_statistics(
         torch.cat(clips), labels, corpus, lengths, list(within), len(job.classes), job.config.model.standardise, ranks
     )
     return statistics, list(centres)
 
 
-def _place_target(corpus: int, found: Initialisation, inputs: Inputs, learner: Learner) -> Tensor:
+def _centre_of_target(corpus: int, found: Initialisation, inputs: Inputs, learner: Learner) -> Tensor:
     """The target's centre: its mean, but along the class axes only the part that its class shares do not explain."""
     job, ranks, source = inputs.job, inputs.ranks, found.source
     own = job.target[job.target.dataset == corpus]
@@ -103,11 +132,12 @@ def _place_target(corpus: int, found: Initialisation, inputs: Inputs, learner: L
 
 
 @torch.no_grad()
-def begin(inputs: Inputs, learner: Learner) -> Initialisation | None:
-    """Runs before the engine is made, while every rank still holds whole weights. None if nothing is measured."""
+def initialise(inputs: Inputs, learner: Learner) -> Initialisation | None:
+    """Set the head's first weights, before an engine splits them among the ranks. None if no data were needed."""
     job, head, config = inputs.job, learner.head, inputs.job.config
     saved = config.train.start_folder
-    rows = _take_saved_head(saved, job.classes, head) if saved else []
+    if saved:
+        _load_saved_head(saved, job.classes, head)
     ridge = config.train.start == "ridge" and not saved
     if not (ridge or config.model.standardise or method_class(config.adapt.method).takes_facts):
         return None
@@ -115,12 +145,12 @@ def begin(inputs: Inputs, learner: Learner) -> Initialisation | None:
     learner.eval()
     centres: list[Tensor]
     if saved and not config.data.source:
-        source = SourceStatistics(*(part.to(inputs.ranks.device) for part in read_statistics(saved)))
-        source, centres = source._replace(classes=source.classes[rows]), []
+        source = SourceStatistics(*(part.to(inputs.ranks.device) for part in saved_statistics(saved, job.classes)))
+        centres = []
     else:
         source, centres = _fit_source(inputs, learner)
     found = Initialisation(source)
-    centres += [_place_target(int(corpus), found, inputs, learner) for corpus in np.unique(job.target.dataset)]
+    centres += [_centre_of_target(int(corpus), found, inputs, learner) for corpus in np.unique(job.target.dataset)]
     if head.standardiser is not None:
         head.standardiser.maps.copy_(source.map)
         for index, domain in enumerate(job.domains):

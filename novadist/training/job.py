@@ -22,14 +22,15 @@ from novadist.errors import NovadistError
 from novadist.preparation.given_labels import read_given_labels
 from novadist.preparation.labels import canonical_label
 from novadist.storage.paths import AnyPath
-from novadist.training import checks
 from novadist.training.config import Config
 from novadist.training.format_1 import as_begun
-from novadist.training.start_from import adopt, saved_classes, with_starter
+from novadist.training.start_from import saved_classes, take_saved_shape, with_starter
 
 # When train.epochs is null: this many steps at least, and this many passes over the larger domain.
-LEAST_STEPS, LEAST_PASSES = 200, 5
-SOURCE_CLIPS_WATCHED = 300
+MIN_STEPS, MIN_PASSES = 200, 5
+# A snapshot has this many of each source's training clips, for the report's pictures.
+SNAPSHOT_SOURCE_CLIPS = 300
+MAX_STANDARDISED_WIDTH = 4096
 # Keys that say where things are or how fast they go. They may change while a run stays the same experiment.
 _LAYOUT_KEYS = ("cluster.", "zero.", "run.", "data.cache_", "train.accumulate", "train.activation_", "train.judge_")
 _LOCATION_KEYS = ("data.source", "data.target", "data.labels", "encoder.name", "train.start_from")
@@ -61,7 +62,7 @@ class Job:
     saves_model: bool = True
     """A sweep's trials do not. Training a finished job again with this set only writes its model."""
     judged_steps: tuple[int, ...] = ()
-    """Those after which a sweep wants the label-free score."""
+    """The steps after which a sweep wants the label-free score."""
 
     def judges_after(self, step: int) -> bool:
         every = self.config.train.judge_every
@@ -79,12 +80,13 @@ class Job:
     def steps(self) -> int:
         options = self.config.train
         larger = -(-max(len(self.source), len(self.target)) // options.batch_size)
-        epochs = options.epochs or math.ceil(max(LEAST_STEPS, LEAST_PASSES * larger) / self.steps_per_epoch)
-        return min(epochs * self.steps_per_epoch, options.max_steps or math.inf)  # type: ignore[return-value]
+        epochs = options.epochs or math.ceil(max(MIN_STEPS, MIN_PASSES * larger) / self.steps_per_epoch)
+        steps = epochs * self.steps_per_epoch
+        return min(steps, options.max_steps or steps)
 
     @property
     def compares(self) -> bool:
-        """Whether the run begins with a model worth judging."""
+        """Whether the initial model is worth scoring, to compare it with the trained one."""
         options = self.config.train
         return self.adapts and bool(options.start == "ridge" or options.start_from)
 
@@ -97,7 +99,7 @@ class Job:
             for position, (name, dataset) in enumerate(zip(names, self.datasets, strict=True))
         ]
         together = tuple(range(sources, len(self.datasets)) or range(sources))
-        return found + [Domain("pooled", "", together)] * (len(together) > 1)
+        return [*found, Domain("pooled", "", together)] if len(together) > 1 else found
 
     @cached_property
     def target_facts(self) -> TargetFacts:
@@ -110,25 +112,25 @@ class Job:
 
     @cached_property
     def watched(self) -> Clips:
-        """The clips whose outputs are kept for the scores and the report, by dataset and row. Labels play no part."""
-        parts, trained = [], sample(self.source, self.source.dataset, SOURCE_CLIPS_WATCHED, self.config.seed)
+        """The clips of a snapshot, in order of dataset and row. Labels play no part in choosing them."""
+        parts, trained = [], sample(self.source, self.source.dataset, SNAPSHOT_SOURCE_CLIPS, self.config.seed)
         for position, split in enumerate(self.splits):
             everything = clips_of(self.datasets, position, "all")
-            if position >= len(self.config.data.source):
+            if side_of(self.config, position) == "target":
                 rows = self.target.row[self.target.dataset == position] if split == "heldout" else everything.row
             else:
-                unheard = clips_of(self.datasets, position, "heldout").row[: None if split == "train" else 0]
-                rows = np.union1d(trained.row[trained.dataset == position], unheard)
+                heldout = clips_of(self.datasets, position, "heldout").row[: None if split == "train" else 0]
+                rows = np.union1d(trained.row[trained.dataset == position], heldout)
             parts.append(everything[rows])
         return Clips.join(parts)
 
     def recipe(self) -> dict[str, Any]:
-        return {
-            k: v for k, v in self.config.flat().items() if not k.startswith(_LAYOUT_KEYS) and k not in _LOCATION_KEYS
-        }
+        """The keys that decide the results."""
+        keys = self.config.flat()
+        return {key: keys[key] for key in keys if not key.startswith(_LAYOUT_KEYS) and key not in _LOCATION_KEYS}
 
     def identity(self) -> dict[str, Any]:
-        """What makes this the experiment that it is."""
+        """What must be the same for a run to continue in its folder."""
         weights = {"the encoder's weights": self.encoder.digest[:16]}
         if self.start_digest not in ("", self.encoder.digest):
             weights["the starting model's weights"] = self.start_digest[:16]
@@ -148,6 +150,48 @@ class Job:
         return digest.hexdigest()[:16]
 
 
+def side_of(config: Config, position: int) -> str:
+    """Whether a job's dataset at `position` is a source or a target."""
+    return "source" if position < len(config.data.source) else "target"
+
+
+def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] = describe) -> Job:
+    """Open the datasets, choose the classes and clips, and describe the encoder, without loading its weights."""
+    config = as_begun(config)
+    if config.data.supervised:
+        if not config.data.target:
+            raise NovadistError("data.supervised trains on the target's own labels, so it needs data.target=DIR.")
+        swapped = {"data.source": config.flat()["data.target"], "data.target": None, "data.source_split": "train"}
+        config = config.changed(swapped | {"data.supervised": False, "adapt.method": "none"})
+    config = with_starter(config)
+    data, method = config.data, method_class(config.adapt.method)
+    _check_data_keys(config)
+
+    sources = _open("data.source", data.source)
+    datasets = sources + _open("data.target", data.target, data.target_snr)
+    classes = sorted({name for dataset in sources for name in dataset.classes}) if sources else saved_classes(config)
+    classes = sorted({name if name in classes else canonical_label(name) for name in data.classes}) or classes
+    splits, source = _source_clips(config, sources, classes)
+    config, target_splits = _target_splits(config, datasets[len(sources) :])
+    splits += target_splits
+    target = Clips.join([clips_of(datasets, i, splits[i]) for i in range(len(sources), len(datasets))])
+    target = replace(target, label=read_given_labels(data.labels, datasets, target, classes))
+    _check_each_is_used(config, datasets, Clips.join([source, target]))
+    batched = {"data.source": source} if sources else {}
+    _check_workers(config, batched | ({"data.target": target} if method.uses_target else {}))
+    if isinstance(config.adapt.class_shares, dict):
+        given_shares(config.adapt.class_shares, classes)
+
+    if config.train.start_from:
+        config, encoder, digest = take_saved_shape(config, classes)
+    else:
+        config = config.changed({"encoder.name": full_name(config.encoder.name)})
+        encoder, digest = describe(config.encoder), ""
+    _check_width(config, encoder.output_width)
+    assert config.run.dir is not None
+    return Job(config, config.run.dir, datasets, classes, splits, source.numbered(), target.numbered(), encoder, digest)
+
+
 def _open(key: str, paths: tuple[AnyPath, ...], snr: float | None = None) -> list[Dataset]:
     try:
         return [Dataset(path) if snr is None else NoisyDataset(path, snr) for path in paths]
@@ -160,9 +204,9 @@ def _source_clips(config: Config, sources: list[Dataset], classes: list[str]) ->
     for split in ("train", "all") if chosen == "auto" else (chosen,):
         splits = ["train" if chosen == "auto" and dataset.own_split else split for dataset in sources]
         clips = Clips.join([clips_of(sources, position, each, classes) for position, each in enumerate(splits)])
-        if not checks.empty_classes(classes, clips):
+        if not _empty_classes(classes, clips):
             break
-    checks.check_source(sources, splits, classes, clips)
+    _check_source(sources, splits, classes, clips)
     return splits, clips
 
 
@@ -175,41 +219,74 @@ def _target_splits(config: Config, targets: list[Dataset]) -> tuple[Config, list
     return config, splits
 
 
-def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] = describe) -> Job:
-    config = as_begun(config)
-    if config.data.supervised:
-        if not config.data.target:
-            raise NovadistError("data.supervised trains on the target's own labels, so it needs data.target=DIR.")
-        swapped = {"data.source": config.flat()["data.target"], "data.target": None, "data.source_split": "train"}
-        config = config.changed(swapped | {"data.supervised": False, "adapt.method": "none"})
-    config = with_starter(config)
+def _check_data_keys(config: Config) -> None:
     data, method = config.data, method_class(config.adapt.method)
-    checks.check_paths_given(config, method.uses_target, method.takes_facts)
+    needed = {"data.source": data.source or method.takes_facts, "data.target": data.target or not method.uses_target}
+    needed |= {"run.dir": config.run.dir is not None}
+    if missing := " ".join(f"{key}=DIR" for key, satisfied in needed.items() if not satisfied):
+        raise NovadistError(
+            f"Training needs {missing}. For example:\n"
+            "  novadist train data.source=prepared/bursts data.target=prepared/speech run.dir=runs/first"
+        )
     if (data.labels or data.use_speakers is True) and not method.takes_facts:
         raise NovadistError(
             f"adapt.method={config.adapt.method} cannot use data.labels or data.use_speakers; voting can."
         )
 
-    sources = _open("data.source", data.source)
-    datasets = sources + _open("data.target", data.target, data.target_snr)
-    classes = sorted({name for dataset in sources for name in dataset.classes}) if sources else saved_classes(config)
-    classes = sorted({name if name in classes else canonical_label(name) for name in data.classes}) or classes
-    splits, source = _source_clips(config, sources, classes)
-    config, target_splits = _target_splits(config, datasets[len(sources) :])
-    splits += target_splits
-    target = Clips.join([clips_of(datasets, i, splits[i]) for i in range(len(sources), len(datasets))])
-    target = replace(target, label=read_given_labels(data.labels, datasets, target, classes))
-    checks.check_each_is_used(config, datasets, Clips.join([source, target]))
-    batched = {"data.source": source} if sources else {}
-    checks.check_workers(config, batched | ({"data.target": target} if method.uses_target else {}))
-    if isinstance(config.adapt.class_shares, dict):
-        given_shares(config.adapt.class_shares, classes)
 
-    if config.train.start_from:
-        config, encoder, digest = adopt(config, classes)
-    else:
-        config = config.changed({"encoder.name": full_name(config.encoder.name)})
-        encoder, digest = describe(config.encoder), ""
-    checks.check_width(config, encoder.output_width)
-    assert config.run.dir is not None
-    return Job(config, config.run.dir, datasets, classes, splits, source.numbered(), target.numbered(), encoder, digest)
+def _empty_classes(classes: list[str], clips: Clips) -> list[str]:
+    counts = np.bincount(clips.label, minlength=len(classes))
+    return [name for name, count in zip(classes, counts, strict=True) if not count]
+
+
+def _check_source(sources: list[Dataset], splits: list[str], classes: list[str], clips: Clips) -> None:
+    for dataset, split in zip(sources, splits, strict=True):
+        if dataset.index["label"].null_count == len(dataset):
+            raise NovadistError(
+                f"data.source: {dataset.path} has no labels. Prepare the source from a manifest with a `label` "
+                "column, or from a folder for each class."
+            )
+        if split == "train" and dataset.own_split and "train" not in dataset.index["split"].unique().to_pylist():
+            raise NovadistError(
+                f"data.source: all clips of {dataset.path} are marked as test or validation clips. To train on them "
+                "anyway, prepare it again with --heldout 0.2, or pass data.source_split=all."
+            )
+    if len(classes) < 2:
+        key = "data.source" if sources else "data.classes"
+        raise NovadistError(f"{key} has the one class {classes[0]}. Training needs two or more.")
+    if sources and (empty := _empty_classes(classes, clips)):
+        split = "train" if "train" in splits else splits[0]
+        where = "" if split == "all" else f" in its {split} split"
+        fix = "" if split == "all" else "pass data.source_split=all to train on every split, "
+        raise NovadistError(
+            f"data.source has no clips of the class {', '.join(empty)}{where}. "
+            f"Add some, {fix}or leave the class out with data.classes."
+        )
+
+
+def _check_each_is_used(config: Config, datasets: list[Dataset], clips: Clips) -> None:
+    for position in set(range(len(datasets))) - set(np.unique(clips.dataset).tolist()):
+        side = side_of(config, position)
+        raise NovadistError(
+            f"data.{side}: {datasets[position].path} has no clips to use in the split that data.{side}_split "
+            f"names{', or none of data.classes' * bool(config.data.classes)}. Try data.{side}_split=all."
+        )
+
+
+def _check_workers(config: Config, clips: dict[str, Clips]) -> None:
+    workers, batch_size, accumulate = config.cluster.workers, config.train.batch_size, config.train.accumulate
+    if workers > 1 and config.cluster.launcher == "inprocess":
+        raise NovadistError(f"cluster.launcher=inprocess runs one worker, but cluster.workers={workers}.")
+    asked = f"cluster.workers={workers}" + (f" times train.accumulate={accumulate}" if accumulate > 1 else "")
+    limits = {f"train.batch_size={batch_size}": batch_size} | {f"{k} has {len(c)}": len(c) for k, c in clips.items()}
+    for reason, limit in limits.items():
+        if workers * accumulate > limit:
+            raise NovadistError(f"{asked} is more than a batch has clips ({reason}).")
+
+
+def _check_width(config: Config, width: int) -> None:
+    if (config.model.standardise or config.train.start == "ridge") and width > MAX_STANDARDISED_WIDTH:
+        raise NovadistError(
+            f"The joined layers are {width:,} wide, and model.standardise and train.start=ridge take up to "
+            f"{MAX_STANDARDISED_WIDTH:,}. Use fewer encoder.layers, or encoder.combine=mean."
+        )

@@ -1,7 +1,8 @@
-"""The layers that a run trains, and their optimiser."""
+"""The layers that a run trains, their optimiser and its schedule."""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,20 +15,31 @@ from novadist.training.options import TrainOptions
 class Learner(nn.Module):
     """The head, over the encoder's transformer if that is fine-tuned."""
 
-    def __init__(self, context: Backbone | None, head: Head, discriminator: nn.Module | None) -> None:
+    def __init__(self, backbone: Backbone | None, head: Head, discriminator: nn.Module | None) -> None:
         super().__init__()
-        self.context, self.head, self.discriminator = context, head, discriminator
+        # Checkpoints and saved models name the backbone's tensors `context.*`.
+        self.context, self.head, self.discriminator = backbone, head, discriminator
 
     def encode(self, frames: Tensor, spans: Spans) -> tuple[Tensor, Spans]:
         return (frames, spans) if self.context is None else self.context(frames, spans)
 
     def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None) -> ModelOutput:
-        reading: ModelOutput = self.head(*self.encode(frames, spans), domains, noise)
-        return (
-            reading
-            if self.discriminator is None
-            else reading._replace(discriminator_logits=self.discriminator(reading.pooled))
-        )
+        output: ModelOutput = self.head(*self.encode(frames, spans), domains, noise)
+        if self.discriminator is None:
+            return output
+        return output._replace(discriminator_logits=self.discriminator(output.pooled))
+
+
+def derived_seed(*key: int) -> int:
+    return int(np.random.SeedSequence(key).generate_state(1)[0])
+
+
+def seed_torch(*key: int) -> None:
+    """`torch.manual_seed` is too slow for every step: it formats a traceback for each kind of device not in use."""
+    seed = derived_seed(*key)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
 
 
 def make_optimiser(learner: Learner, options: TrainOptions) -> torch.optim.AdamW:
@@ -37,15 +49,15 @@ def make_optimiser(learner: Learner, options: TrainOptions) -> torch.optim.AdamW
         decay = 0.0 if name.startswith("head.lens.") else options.weight_decay
         groups.setdefault((rate, decay), []).append(parameter)
     return torch.optim.AdamW(
-        [{"params": found, "peak": rate, "weight_decay": decay} for (rate, decay), found in groups.items()],
+        [{"params": group, "peak": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
         betas=options.betas,
         fused=True,
     )
 
 
-def schedule(step: int, steps: int, warmup: float) -> float:
-    """The share of the peak learning rate at `step`, counted from 0: a linear rise, then a cosine."""
-    rising = math.ceil(warmup * steps)
-    if step < rising:
-        return (step + 1) / rising
-    return 0.5 * (1 + math.cos(math.pi * (step - rising) / (steps - rising)))
+def learning_rate_scale(step: int, steps: int, warmup: float) -> float:
+    """The fraction of the peak learning rate at `step`, counted from 0: linear warm-up, then cosine decay."""
+    warmup_steps = math.ceil(warmup * steps)
+    if step < warmup_steps:
+        return (step + 1) / warmup_steps
+    return 0.5 * (1 + math.cos(math.pi * (step - warmup_steps) / (steps - warmup_steps)))

@@ -1,4 +1,4 @@
-"""The schedule of a run."""
+"""The options of training, and of the workers, ZeRO and the run's folder."""
 
 from typing import Annotated, Literal
 

@@ -1,53 +1,59 @@
-"""What the network makes of the clips that a run watches, before and after training."""
-
-from pathlib import Path
-from typing import NamedTuple
+"""Evaluating a job's model while it trains."""
 
 import numpy as np
 import torch
-from safetensors.torch import load, save
 from torch import Tensor
 
-from novadist.training.evaluation_pass import EvaluationPass
+from novadist.adaptation.method import DomainOutput
+from novadist.adaptation.mixture import Mixture
+from novadist.data.clips import Clips
+from novadist.evaluation.evaluation_pass import EvaluationPass
+from novadist.evaluation.label_free import validation_score
+from novadist.evaluation.summary import STAGES, Snapshot, read_snapshot, snapshot_file
+from novadist.training.engines.plain import Engine
+from novadist.training.initialisation import Initialisation
+from novadist.training.inputs import Inputs
 from novadist.training.job import Job
-from novadist.training.judging import label_free_score
-
-STAGES = ("unadapted", "trained")
+from novadist.training.start_from import saved_statistics
 
 
-class Snapshot(NamedTuple):
-    """A row for each clip of `Job.watched`."""
+class Evaluator:
+    """The evaluation pass over a job's clips, as adaptation methods and validation use it."""
 
-    dataset: Tensor
-    row: Tensor
-    logits: Tensor
-    pooled: Tensor
-    score: Tensor
-    """The label-free score, or NaN if there is no target."""
+    def __init__(self, inputs: Inputs, engine: Engine, initialisation: Initialisation | None) -> None:
+        self.inputs, self.initialisation = inputs, initialisation
+        ranks, options = inputs.ranks, inputs.job.config.train
+        batch_size = max(8, 2 * options.batch_size // (ranks.size * options.accumulate))
+        self.outputs = EvaluationPass(engine.learner, engine.forward, inputs.stream, inputs.windows, batch_size, ranks)
+
+    def source(self) -> DomainOutput:
+        return self.outputs.local(self.inputs.job.source)
+
+    def target(self, numbers: np.ndarray) -> DomainOutput:
+        return self.outputs.gathered(self.inputs.job.target[numbers], features=True)
+
+    def mixture(self, corpus: int, features: Tensor) -> Mixture:
+        assert self.initialisation is not None
+        return self.initialisation.mixture(corpus, features)
 
 
-def take_snapshot(evaluator: EvaluationPass) -> Snapshot:
+def label_free_score(evaluator: Evaluator) -> float:
     job = evaluator.inputs.job
-    seen, clips = evaluator.whole(job.watched), job.watched
+    source: Clips | Tensor = job.source
+    if not len(job.source) and (start := job.config.train.start_folder):
+        saved = saved_statistics(start, job.classes)
+        source = saved.means[saved.classes]
+    return validation_score(evaluator.outputs, source, job.target, len(job.classes))
+
+
+def take_snapshot(evaluator: Evaluator) -> Snapshot:
+    job = evaluator.inputs.job
+    output = evaluator.outputs.gathered(job.watched)
     score = torch.tensor(label_free_score(evaluator) if len(job.target) else np.nan, dtype=torch.float64)
-    return Snapshot(
-        torch.from_numpy(clips.dataset), torch.from_numpy(clips.row), seen.logits.cpu(), seen.pooled.cpu(), score
-    )
-
-
-def snapshot_file(stage: str) -> str:
-    return f"{stage}.safetensors"
-
-
-def write_snapshot(path: Path, snapshot: Snapshot, head: dict[str, Tensor]) -> None:
-    path.write_bytes(save(snapshot._asdict() | {f"head.{name}": tensor for name, tensor in head.items()}))
-
-
-def read_snapshot(job: Job, stage: str) -> tuple[Snapshot, dict[str, Tensor]]:
-    """The snapshot, and the head's weights if they were kept with it."""
-    tensors = load((job.folder / snapshot_file(stage)).read_bytes())
-    return Snapshot(*(tensors.pop(name) for name in Snapshot._fields)), tensors
+    dataset, row = torch.from_numpy(job.watched.dataset), torch.from_numpy(job.watched.row)
+    return Snapshot(dataset, row, output.logits.cpu(), output.pooled.cpu(), score)
 
 
 def read_snapshots(job: Job) -> dict[str, Snapshot]:
-    return {stage: read_snapshot(job, stage)[0] for stage in STAGES if (job.folder / snapshot_file(stage)).exists()}
+    stored = [stage for stage in STAGES if (job.folder / snapshot_file(stage)).exists()]
+    return {stage: read_snapshot(job.folder, stage)[0] for stage in stored}

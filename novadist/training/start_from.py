@@ -20,7 +20,9 @@ from novadist.inference.saved import (
     read_labelled_audio,
     read_model_description,
     read_model_weights,
+    read_statistics,
 )
+from novadist.model.statistics import SourceStatistics
 from novadist.storage.paths import AnyPath, as_path, on_disk, sha256_of
 from novadist.training.config import Config, flatten, load_config
 
@@ -59,15 +61,15 @@ def _check_shape(config: Config, shape: dict[str, Any]) -> None:
     asked, fixed = (
         each.changed({"encoder.name": full_name(each.encoder.name)}) for each in (config, config.changed(shape))
     )
-    given = flatten(config.model_dump(exclude_unset=True))
-    if changed := [key for key in shape if key in given and asked.flat()[key] != fixed.flat()[key]]:
+    set_by_user = flatten(config.model_dump(exclude_unset=True))
+    if changed := [key for key in shape if key in set_by_user and asked.flat()[key] != fixed.flat()[key]]:
         raise NovadistError(
             f"With no data.source, the run adapts the starter model, whose {changed[0]} is "
             f"{fixed.flat()[changed[0]]}. Drop that key, or add data.source=DIR."
         )
 
 
-def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec, str]:
+def take_saved_shape(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec, str]:
     """The config with the saved model's shape in place of its own, that model's encoder, and its weights' digest."""
     assert config.train.start_folder is not None
     folder = model_folder(config.train.start_folder)
@@ -81,14 +83,25 @@ def adopt(config: Config, classes: list[str]) -> tuple[Config, EncoderSpec, str]
     shape = {f"model.{key}": value for key, value in saved.head.model_dump().items()}
     shape |= {f"encoder.{key}": getattr(spec, key) for key in _ENCODER_SHAPE}
     is_starter = folder == starter.FOLDER
-    if is_starter and not config.data.source:
-        _check_shape(config, shape)
     if not config.data.source:
+        if is_starter:
+            _check_shape(config, shape)
         _check_without_source(config, folder)
     if saved.holds_encoder:
         spec = spec.model_copy(update={"digest": digest})
-    place = starter.STARTER if is_starter else str(folder)
-    return config.changed(shape | {"train.start_from": place}), spec, digest
+    start_from = starter.STARTER if is_starter else str(folder)
+    return config.changed(shape | {"train.start_from": start_from}), spec, digest
+
+
+def saved_class_numbers(folder: AnyPath, classes: list[str]) -> list[int]:
+    """Where `classes` are among the saved model's."""
+    return list(map(read_model_description(folder).classes.index, classes))
+
+
+def saved_statistics(folder: AnyPath, classes: list[str]) -> SourceStatistics:
+    """The statistics of the saved model's source, narrowed to `classes`."""
+    statistics = read_statistics(folder)
+    return statistics._replace(classes=statistics.classes[saved_class_numbers(folder, classes)])
 
 
 def inherited_audio(folder: AnyPath) -> LabelledAudio:

@@ -29,19 +29,19 @@ def test_the_model_predicts_as_it_did():
 
 def test_the_checkpoint_continues_to_the_same_end(tmp_path, capsys):
     run, data = shutil.copytree(SAMPLES / "run", tmp_path / "run"), SAMPLES / "dataset"
-    places = [f"data.source={data}", f"data.target={data}", f"run.dir={run}", f"encoder.name={SAMPLES / 'encoder'}"]
-    assert main(["train", "--config", str(run / "config.yaml"), *places]) == 0
+    paths = [f"data.source={data}", f"data.target={data}", f"run.dir={run}", f"encoder.name={SAMPLES / 'encoder'}"]
+    assert main(["train", "--config", str(run / "config.yaml"), *paths]) == 0
     assert "after step 2" in capsys.readouterr().err
     assert [row["loss"] for row in read_metrics(run)] == pytest.approx(EXPECTED["losses"], rel=1e-3)
 
 
 def test_the_command_that_began_a_run_continues_it_whatever_the_defaults_are_now(tmp_path):
     run, data = shutil.copytree(SAMPLES / "run", tmp_path / "run"), SAMPLES / "dataset"
-    places = [f"data.source={data}", f"data.target={data}", f"run.dir={run}", f"encoder.name={SAMPLES / 'encoder'}"]
+    paths = [f"data.source={data}", f"data.target={data}", f"run.dir={run}", f"encoder.name={SAMPLES / 'encoder'}"]
     keys = "encoder.freeze=false encoder.pool_frames=2 encoder.dropout=0 model.width=4 model.bottleneck=3"
     keys += " model.codebook_size=4"
     keys += " train.epochs=4 train.batch_size=4 train.precision=fp32 cluster.launcher=inprocess cluster.device=cpu"
     for _ in range(2):
-        assert main(["train", *places, *keys.split()]) == 0
+        assert main(["train", *paths, *keys.split()]) == 0
     assert [row["loss"] for row in read_metrics(run)] == pytest.approx(EXPECTED["losses"], rel=1e-3)
     assert main(["report", str(run), "-o", str(tmp_path / "report.html")]) == 0

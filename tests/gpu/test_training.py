@@ -17,10 +17,10 @@ ROUNDING = 1e-6
 
 
 @pytest.mark.parametrize("name", layouts.RECIPES)
-@pytest.mark.parametrize("pieces", [1, 3])
-def test_losses_and_gradients_are_the_cpus(job_in, reference, tmp_path, name, pieces):
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_losses_and_gradients_are_the_cpus(job_in, reference, tmp_path, name, accumulate):
     gradients = layouts.recorded(
-        job_in(tmp_path, name, f"train.accumulate={pieces}", f"data.cache_dir={tmp_path}"), GPU
+        job_in(tmp_path, name, f"train.accumulate={accumulate}", f"data.cache_dir={tmp_path}"), GPU
     )
     layouts.assert_same_run(tmp_path, reference(name)[0])
     layouts.assert_same_gradients(gradients, reference(name)[1], name, ROUNDING)

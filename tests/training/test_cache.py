@@ -36,7 +36,7 @@ def frames_of(job, ranks=Collectives(), meanwhile=None):  # noqa: B008 (frozen)
             meanwhile()
         encode = inputs._encode
         inputs._encode = lambda waveforms: encoded.append(len(waveforms)) or encode(waveforms)
-        frames = torch.cat([given.frames for given in inputs.stream([job.watched[0::2], job.watched[1::2]])])
+        frames = torch.cat([batch.frames for batch in inputs.stream([job.watched[0::2], job.watched[1::2]])])
     return frames, sum(encoded), said
 
 
@@ -94,12 +94,12 @@ def test_a_cache_that_is_emptied_during_a_run_is_filled_again(full, job_with, tm
     assert chunks_in(tmp_path / "cache") == full.chunks
 
 
-@pytest.mark.parametrize("share", [0.001, 0.5, 0.9])
-def test_past_its_limit_a_run_caches_what_fits_and_says_so(full, job_with, tmp_path, share):
-    frames, encoded, (said,) = frames_of(job_with(f"data.cache_limit_gb={share * full.size / 1e9:.12f}"))
+@pytest.mark.parametrize("fraction", [0.001, 0.5, 0.9])
+def test_past_its_limit_a_run_caches_what_fits_and_says_so(full, job_with, tmp_path, fraction):
+    frames, encoded, (said,) = frames_of(job_with(f"data.cache_limit_gb={fraction * full.size / 1e9:.12f}"))
     assert_same(frames, full)
     stored = chunks_in(tmp_path / "cache")
-    room = share * full.size - sum(map(len, stored.values()))
+    room = fraction * full.size - sum(map(len, stored.values()))
     assert 0 <= room < min(len(content) for name, content in full.chunks.items() if name not in stored)
     assert f"holds {CLIPS - encoded} of {CLIPS} clips" in said
     assert "data.cache_limit_gb" in said

@@ -1,38 +1,29 @@
 """A score is on clips whose labels training never saw, by today's labels, and is named for what it is."""
 
-import csv
 import json
 import shutil
 
 import pytest
 import torch
 from safetensors.torch import save_file
-from sklearn.metrics import balanced_accuracy_score
 
 import novadist
 from novadist.cli.main import main
 from novadist.data.dataset import Dataset
 from novadist.inference.saved import LABELLED_AUDIO
 from tests.reports.test_drawing import Parsed
-from tests.training.test_recipes import printed, summary, write_rows
-from tests.training.test_runs import contents, weights
-
-ROTATED = {"anger": "disgust", "disgust": "fear", "fear": "happy", "happy": "sadness", "sadness": "anger"}
-
-
-def rows_of(corpora, name):
-    with (corpora / "raw" / name / "manifest.csv").open() as file:
-        return [row | {"path": corpora / "raw" / name / row["path"]} for row in csv.DictReader(file)]
-
-
-def prepared(folder, rows, **options):
-    shutil.rmtree(folder, ignore_errors=True)
-    return novadist.prepare(write_rows(folder.with_suffix(".csv"), rows), folder, workers=1, **options).path
-
-
-def oracle_ua(model, rows, like=None):
-    named = novadist.load(model).predict([row["path"] for row in rows], like=like)
-    return balanced_accuracy_score([row["label"] for row in rows], [answer.label for answer in named])
+from tests.training.helpers import (
+    ROTATED,
+    contents,
+    divided,
+    oracle_ua,
+    prepared,
+    printed,
+    rows_of,
+    summary,
+    weights,
+    write_rows,
+)
 
 
 def shown(run):
@@ -61,8 +52,8 @@ def test_a_chain_of_models_remembers_every_label_that_it_saw(train, corpora, tmp
     for found in (summary(tmp_path / "third")["scores"][-1], novadist.load(tmp_path / "third").evaluate(speech)):
         assert expected.items() <= found.items()
         assert found["ua"] == pytest.approx(oracle_ua(tmp_path / "third", rows[13:]))
-    for place in (text, *shown(tmp_path / "third")):
-        assert "leaves out 13 clips whose labels training saw: 10 as source clips and 3 in data.labels" in place
+    for page in (text, *shown(tmp_path / "third")):
+        assert "leaves out 13 clips whose labels training saw: 10 as source clips and 3 in data.labels" in page
 
 
 def test_a_model_of_the_first_release_hands_on_its_checksums(train, corpora, tmp_path):
@@ -78,8 +69,8 @@ def test_a_model_of_the_first_release_hands_on_its_checksums(train, corpora, tmp
     (tmp_path / "forgetful").replace(tmp_path / "link/model/weights.safetensors")
     text = train("second", f"train.start_from={tmp_path / 'link'}")
     assert [found["dataset"] for found in summary(tmp_path / "second")["scores"]] == ["bursts"]
-    for place in (text, *shown(tmp_path / "second")):
-        assert "no honest score for speech (target)" in place
+    for page in (text, *shown(tmp_path / "second")):
+        assert "no honest score for speech (target)" in page
     with pytest.raises(novadist.NovadistError, match="no honest score"):
         novadist.load(tmp_path / "second").evaluate(corpora / "speech")
 
@@ -132,10 +123,6 @@ def test_the_report_command_shows_todays_labels_only_and_changes_nothing(train, 
     before = contents(tmp_path / "run")
     assert printed(capsys, "report", tmp_path / "run") == (tmp_path / "fresh/report.html").read_text()
     assert contents(tmp_path / "run") == before
-
-
-def divided(rows, test):
-    return [row | {"split": "test" if test(number, row) else "train"} for number, row in enumerate(rows)]
 
 
 def test_a_clip_that_joins_the_test_split_later_gets_no_other_clips_answer(train, corpora, tmp_path):

@@ -12,12 +12,13 @@ def test_reverse_validation_tells_right_labels_from_confident_wrong_ones():
     torch.manual_seed(0)
     truth, centres = torch.arange(200) % 4, torch.randn(4, 50)
     source, target = centres[truth] + torch.randn(200, 50), 7 * (centres[truth] + torch.randn(200, 50)) + 3
-    named = (truth, (truth + 1) % 4, 0 * truth)
-    assert [reverse_validation(target, n, source, truth, 4) for n in named] == pytest.approx([1, -1 / 3, 0], abs=0.05)
+    predicted = (truth, (truth + 1) % 4, 0 * truth)
+    scores = [reverse_validation(target, each, source, truth, 4) for each in predicted]
+    assert scores == pytest.approx([1, -1 / 3, 0], abs=0.05)
 
 
 @given(seed=st.integers(0, 999))
-def test_steadiness_is_cohens_kappa(seed):
+def test_split_half_agreement_is_cohens_kappa(seed):
     first, other = np.random.default_rng(seed).integers(3, size=(2, 40))
     second = np.where(np.arange(40) % 2, first, other)
     assert split_half_agreement(first, second, 4) == pytest.approx(cohen_kappa_score(first, second))

@@ -65,11 +65,11 @@ def recorded(job, ranks=Collectives(), make_engine=lone_engine):  # noqa: B008 (
         engine = make_engine(learner, options)
         step = engine.step
 
-        def record_and_step(rate_share):
+        def record_and_step(rate_scale):
             gradients.append(
                 {name: safe_get_full_grad(p).to("cpu", copy=True) for name, p in learner.named_parameters()}
             )
-            return step(rate_share)
+            return step(rate_scale)
 
         engine.step = record_and_step
         return engine
@@ -118,9 +118,9 @@ def assert_same_run(folder, expected_folder):
     assert_alike(*(read_description(each, "summary", 1) for each in (folder, expected_folder)), (folder,))
 
 
-def assert_same_gradients(gradients, expected_gradients, where, share_of_whole=0.0):
+def assert_same_gradients(gradients, expected_gradients, where, fraction_of_norm=0.0):
     for step, (found, expected) in enumerate(zip(gradients, expected_gradients, strict=True)):
-        floor = 1e-7 + share_of_whole * torch.nn.utils.get_total_norm(list(expected.values()))
+        floor = 1e-7 + fraction_of_norm * torch.nn.utils.get_total_norm(list(expected.values()))
         for name in expected:
             assert (found[name] - expected[name]).norm() <= 1e-4 * expected[name].norm() + floor, (where, step, name)
 

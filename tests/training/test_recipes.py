@@ -12,39 +12,12 @@ from novadist.preparation.prepare import prepare
 from novadist.preparation.synthetic import write_corpus
 from novadist.training.config import load_config, recipe_names
 from novadist.training.run_folder import read_metrics
-from tests.training.test_runs import same, weights
-
-
-def train(overrides, recipe="default"):
-    assert main(["train", "--config", recipe, *overrides]) == 0
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
-
-
-def printed(capsys, *arguments):
-    capsys.readouterr()
-    assert main([str(argument) for argument in arguments]) == 0
-    return capsys.readouterr().out
-
-
-def speech_rows(corpora):
-    with (corpora / "raw/speech/manifest.csv").open() as file:
-        return [row | {"path": corpora / "raw/speech" / row["path"]} for row in csv.DictReader(file)]
-
-
-def write_rows(path, rows):
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-    return path
+from tests.training.helpers import printed, rows_of, same, summary, train, weights, write_rows
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_the_targets_labels_change_no_weight_and_no_selection(small_run, corpora, tmp_path, recipe):
-    rows = speech_rows(corpora)
+    rows = rows_of(corpora, "speech")
     shuffled = random.Random(0).sample([row["label"] for row in rows], len(rows))
     for name, labels in {"true": [row["label"] for row in rows], "permuted": shuffled, "deleted": [""] * 25}.items():
         manifest = write_rows(tmp_path / f"{name}.csv", [r | {"label": x} for r, x in zip(rows, labels, strict=True)])
@@ -72,7 +45,7 @@ def test_every_recipe_trains_and_differs_from_the_others(small_run, tmp_path):
 
 
 @pytest.mark.parametrize(("scores", "kept"), [([0.6, 0.4], "unadapted"), ([0.4, 0.6], "trained")])
-def test_the_better_judged_model_is_kept_and_named(small_run, corpora, tmp_path, monkeypatch, capsys, scores, kept):
+def test_the_model_that_validates_better_is_kept(small_run, corpora, tmp_path, monkeypatch, capsys, scores, kept):
     monkeypatch.setattr("novadist.training.snapshots.label_free_score", lambda *_: scores.pop(0))
     misled = ["adapt.class_shares={fear: 0.9}", "adapt.strictness=1", "train.learning_rate=0.05"]
     text = printed(capsys, "train", *small_run(tmp_path, *misled, "encoder.freeze=false", "adapt.keep_better=true"))
@@ -84,7 +57,7 @@ def test_the_better_judged_model_is_kept_and_named(small_run, corpora, tmp_path,
     )
 
 
-def test_unused_codewords_restart_and_are_used_again(small_run, tmp_path):
+def test_unused_codewords_are_revived_and_used_again(small_run, tmp_path):
     for interval in (0, 2):
         more = ["train.start=random", "model.standardise=false", "train.noise=0", f"train.restart_codes={interval}"]
         train(small_run(tmp_path / str(interval), *more, "encoder.pool_frames=1", "train.learning_rate=0.01"))
@@ -94,7 +67,7 @@ def test_unused_codewords_restart_and_are_used_again(small_run, tmp_path):
 
 
 def test_several_sources_and_targets_each_keep_their_own_standardisation(small_run, corpora, tmp_path, capsys):
-    rows = speech_rows(corpora)
+    rows = rows_of(corpora, "speech")
     prepare(write_rows(tmp_path / "verbal.csv", rows[20:]), tmp_path / "verbal")
     for seed, name in enumerate(("one", "two"), start=1):
         prepare(write_corpus(tmp_path / f"raw-{name}", speech=True, speakers=4, takes=1, seed=seed), tmp_path / name)
@@ -115,7 +88,7 @@ def test_several_sources_and_targets_each_keep_their_own_standardisation(small_r
 
 def test_a_saved_model_is_adapted_to_new_audio(small_run, corpora, tmp_path):
     train(small_run(tmp_path / "first", "encoder.freeze=false"))
-    prepare(write_rows(tmp_path / "new.csv", speech_rows(corpora)[:15]), tmp_path / "new")
+    prepare(write_rows(tmp_path / "new.csv", rows_of(corpora, "speech")[:15]), tmp_path / "new")
     more = [f"train.start_from={tmp_path / 'first'}", f"data.target={tmp_path / 'new'}", "train.learning_rate=1e-9"]
     train(small_run(tmp_path / "second", *more, "encoder.name=no/such-encoder", "model.width=99"))
     first, second = weights(tmp_path / "first"), weights(tmp_path / "second")
@@ -133,7 +106,7 @@ def suggested(small_run, corpora, tmp_path_factory):
         )
         == 0
     )
-    truth = {row["path"].name: row["label"] for row in speech_rows(corpora)}
+    truth = {row["path"].name: row["label"] for row in rows_of(corpora, "speech")}
     with (folder / "ask.csv").open() as file:
         asked = list(csv.DictReader(file))
     assert len({row["clip"] for row in asked}) == 7

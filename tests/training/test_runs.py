@@ -12,22 +12,11 @@ from sklearn import metrics
 from novadist.cli.main import main
 from novadist.preparation.prepare import PrepareOptions, prepare
 from novadist.training.run_folder import read_metrics
+from tests.training.helpers import contents, same, weights
 
 
 def train(overrides, recipe="paper"):
     assert main(["train", "--config", recipe, "encoder.freeze=true", *overrides]) == 0
-
-
-def weights(folder):
-    return load_file(folder / "model" / "weights.safetensors")
-
-
-def same(first, second):
-    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("weight", ["adapt.transport_weight", "adapt.label_weight", "train.codebook_weight"])
@@ -96,12 +85,12 @@ def test_evaluation_counts_every_clip_once_and_agrees_with_scikit_learn(small_ru
     shards = webdataset.WebDataset(sorted(map(str, (corpora / "speech").rglob("*.tar"))), shardshuffle=False)
     truth = {str(corpora / "raw/speech" / s["json"]["path"]): s["json"]["label"] for s in shards.decode(only="json")}
     assert main(["predict", str(tmp_path / "model"), *truth, "--format", "jsonl"]) == 0
-    named = [json.loads(line)["label"] for line in capsys.readouterr().out.splitlines()]
-    assert len(set(named)) > 1
+    predicted = [json.loads(line)["label"] for line in capsys.readouterr().out.splitlines()]
+    assert len(set(predicted)) > 1
     assert scores["clips"] == len(truth) == sum(map(sum, scores["confusion"])) == 25
-    assert scores["ua"] == pytest.approx(metrics.balanced_accuracy_score(list(truth.values()), named))
-    assert scores["wa"] == pytest.approx(metrics.accuracy_score(list(truth.values()), named))
-    assert scores["macro_f1"] == pytest.approx(metrics.f1_score(list(truth.values()), named, average="macro"))
+    assert scores["ua"] == pytest.approx(metrics.balanced_accuracy_score(list(truth.values()), predicted))
+    assert scores["wa"] == pytest.approx(metrics.accuracy_score(list(truth.values()), predicted))
+    assert scores["macro_f1"] == pytest.approx(metrics.f1_score(list(truth.values()), predicted, average="macro"))
     assert json.loads((tmp_path / "summary.json").read_text())["scores"][0]["confusion"] == scores["confusion"]
 
 

@@ -18,8 +18,8 @@ from novadist.starter.build import CLASSES, CORPORA, build
 from novadist.training.config import load_config
 from novadist.training.job import plan_job
 from tests.ranks import on_ranks
+from tests.training.helpers import printed, rows_of, summary, train, write_rows
 from tests.training.test_layouts import each_job, recorded
-from tests.training.test_recipes import printed, speech_rows, summary, train, write_rows
 
 HERE = ["cluster.launcher=inprocess", "cluster.device=cpu", "train.precision=fp32"]
 
@@ -99,7 +99,7 @@ def test_it_knows_its_own_training_clips(small_starter, capsys):
 
 
 def test_a_target_that_is_too_small_is_not_adapted_to(small_starter, corpora, tmp_path, capsys):
-    few = novadist.prepare(write_rows(tmp_path / "few.csv", speech_rows(corpora)[:8]), tmp_path / "few").path
+    few = novadist.prepare(write_rows(tmp_path / "few.csv", rows_of(corpora, "speech")[:8]), tmp_path / "few").path
     assert "is not adapted to it" in printed(
         capsys, "train", *HERE, f"data.target={few}", f"run.dir={tmp_path / 'run'}"
     )
@@ -126,12 +126,12 @@ def test_what_needs_a_source_is_refused(small_starter, tmp_path, capsys, key, me
 
 def test_a_model_without_statistics_needs_a_source(built, tmp_path, capsys):
     shutil.copytree(built / "model", tmp_path / "model", ignore=shutil.ignore_patterns(STATISTICS))
-    places = [
+    paths = [
         f"data.target={built / 'target'}",
         f"run.dir={tmp_path / 'run'}",
         f"train.start_from={tmp_path / 'model'}",
     ]
-    assert main(["train", *HERE, *places]) == 1
+    assert main(["train", *HERE, *paths]) == 1
     assert "so it needs data.source=DIR" in capsys.readouterr().err
 
 

@@ -55,7 +55,7 @@ def test_degenerate_corpora_stay_finite_and_small():
         assert ((clips + 50 - source.centre) @ source.map).abs().max() < 10
 
 
-def test_the_started_head_names_the_nearest_mean():
+def test_the_initialised_head_predicts_the_nearest_mean():
     torch.manual_seed(0)
     labels = torch.arange(4).repeat(100)
     features = (0.3 * torch.randn(4, 30)[labels] + torch.randn(400, 30) + 5).double()

@@ -100,9 +100,9 @@ def test_it_knows_its_own_training_clips(small_starter, capsys):
 
 def test_a_target_that_is_too_small_is_not_adapted_to(small_starter, corpora, tmp_path, capsys):
     few = novadist.prepare(write_rows(tmp_path / "few.csv", rows_of(corpora, "speech")[:8]), tmp_path / "few").path
-    assert "is not adapted to it" in printed(
-        capsys, "train", *HERE, f"data.target={few}", f"run.dir={tmp_path / 'run'}"
-    )
+    # The starter predicts in bf16 where the CPU has it, so the run's model must too.
+    keys = [*HERE, "train.precision=auto", f"data.target={few}", f"run.dir={tmp_path / 'run'}"]
+    assert "is not adapted to it" in printed(capsys, "train", *keys)
     before, after = (novadist.load(model).predict(few) for model in ("starter", tmp_path / "run"))
     for old, new in zip(before, after, strict=True):
         assert new.probabilities == pytest.approx(old.probabilities, abs=1e-4)

@@ -52,7 +52,7 @@ class Attention(nn.Module):
         self.gate: nn.Module | None = None
         # The silent tail's keys and values. Fine-tuning leaves them as the pretrained weights gave them.
         size = (2, config.heads, config.tail_frames, config.width // config.heads)
-        self.tail = nn.Buffer(torch.empty(size)) if config.tail_frames else None
+        self.tail: Tensor | None = nn.Buffer(torch.empty(size)) if config.tail_frames else None
 
     def project(self, frames: Tensor) -> Tensor:
         """From (frames, width) to queries, keys and values (frames, 3, heads, head width)."""

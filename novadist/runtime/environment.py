@@ -3,28 +3,17 @@
 import os
 import site
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from novadist.environment import environment, loopback_interface
 from novadist.storage.temporary import temporary_folder
 
 REAL_HOME = "NOVADIST_REAL_HOME"
 OBJECT_STORE_BYTES = 200_000_000  # data streams from storage, not through Ray
 # Ray adds about 70 bytes to its folder's path, and a socket's whole path ends at 107.
 _LONGEST_TEMP = 20
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
 
 
 def own_priority() -> dict[str, str]:
@@ -64,10 +53,6 @@ def restore_home() -> None:
         os.environ["HOME"] = os.environ[REAL_HOME]
 
 
-def loopback_name() -> str:
-    return "lo" if Path("/sys/class/net/lo").exists() else "lo0"
-
-
 def loopback_only() -> dict[str, str]:
     """Variables that keep a cluster of one machine on 127.0.0.1."""
-    return {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": loopback_name()}
+    return {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": loopback_interface()}

@@ -1,1 +1,28 @@
-"""What turns losses into new weights."""
+"""Engines turn losses into new weights: plain PyTorch, CUDA graphs on one GPU, or DeepSpeed's ZeRO."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from novadist.collectives import Collectives
+from novadist.environment import environment
+from novadist.training.engines.cuda_graphs import lone_engine
+from novadist.training.engines.plain import Engine
+from novadist.training.learner import Learner
+from novadist.training.options import TrainOptions, ZeroOptions
+
+EngineFactory = Callable[[Learner, TrainOptions], Engine]
+
+
+@contextmanager
+def select_engine(zero: ZeroOptions, ranks: Collectives) -> Iterator[EngineFactory]:
+    """What makes this worker's engine, which works inside the block."""
+    if ranks.size == 1 and not zero.offload:
+        yield lone_engine  # with nothing to split, DeepSpeed would only cost time
+        return
+    # DeepSpeed picks its accelerator on import, and would take a GPU that the run declined.
+    with environment({"DS_ACCELERATOR": ranks.device.type}):
+        from novadist.training.engines.zero import ZeroEngine, process_group
+
+        with process_group(ranks):
+            yield partial(ZeroEngine, zero=zero, ranks=ranks)

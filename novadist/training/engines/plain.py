@@ -1,4 +1,4 @@
-"""What turns losses into new weights. This one is plain PyTorch; the runtime has DeepSpeed's."""
+"""The engine in plain PyTorch, which the others extend."""
 
 from collections.abc import Iterable, Iterator
 
@@ -24,17 +24,17 @@ class Engine:
     def _start(self) -> None:
         self._start_moments(self.parameters)
 
-    def forward(self, given: ModelInput) -> ModelOutput:
-        return self.learner(*given.arguments())
+    def forward(self, batch: ModelInput) -> ModelOutput:
+        return self.learner(*batch.arguments())
 
     def backward(self, loss: Tensor, last: bool = True) -> None:
-        """`loss` is a share: gradients are summed over the ranks and over a step's pieces, up to the `last`."""
+        """Gradients are summed over the ranks, and over a step's micro-batches up to the `last`."""
         loss.backward()
 
-    def step(self, rate_share: float) -> float:
+    def step(self, rate_scale: float) -> float:
         """Update the weights, and return the gradient's norm before clipping."""
         for group in self.optimiser.param_groups:
-            group["lr"] = group["peak"] * rate_share
+            group["lr"] = group["peak"] * rate_scale
         return self._update()
 
     def _update(self) -> float:

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from novadist.collectives import Collectives
+from novadist.environment import environment, loopback_interface
 from novadist.errors import NovadistError
 from novadist.model.head import ModelInput, ModelOutput
-from novadist.runtime.environment import environment, loopback_name
 from novadist.training.engines.plain import Engine
 from novadist.training.learner import Learner
 from novadist.training.options import TrainOptions, ZeroOptions
@@ -50,7 +50,7 @@ def process_group(ranks: Collectives) -> Iterator[None]:
         return
     gpu = device.type == "cuda"
     alone = {"RANK": "0", "WORLD_SIZE": "1", "LOCAL_RANK": str(torch.cuda.current_device() if gpu else 0)}
-    with environment(alone | dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback_name())):
+    with environment(alone | dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback_interface())):
         dist.init_process_group("nccl" if gpu else "gloo", store=dist.HashStore(), rank=0, world_size=1)
         deepspeed.init_distributed()
         try:
@@ -92,13 +92,13 @@ class ZeroEngine(Engine):
         else:
             self._start_moments(zero.fp32_partitioned_groups_flat)
 
-    def forward(self, given: ModelInput) -> ModelOutput:
-        return self.engine(*given.arguments())
+    def forward(self, batch: ModelInput) -> ModelOutput:
+        return self.engine(*batch.arguments())
 
     def backward(self, loss: Tensor, last: bool = True) -> None:
         self.engine.backward(loss * (self.ranks.size * self.options.accumulate))  # DeepSpeed averages over both
         if not last:
-            self.engine.step()  # only counts the piece
+            self.engine.step()  # only counts the micro-batch
 
     def _update(self) -> float:
         self.engine.step()

@@ -1,4 +1,4 @@
-"""Filler changes nothing for the real clips."""
+"""Padding changes nothing for the real clips."""
 
 import pytest
 import torch
@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from novadist.encoders.packing import pooled_length
 from novadist.model.head import LEARNING, Head, ModelInput
 from novadist.model.options import ModelOptions
-from novadist.training.engines.cuda_graphs import filled, fixed_spans, without_filler
+from novadist.training.engines.cuda_graphs import pad_batch, static_spans, unpad_output
 from novadist.training.learner import Learner
 from tests.encoders.test_families import load
 
@@ -27,17 +27,17 @@ def random_batch(lengths):
     return ModelInput(torch.randn(sum(lengths), 12), lengths, torch.arange(clips) % 2, torch.randn(clips, 24))
 
 
-def loss_of(reading):
-    return sum(getattr(reading, name).sin().sum() for name in LEARNING)
+def loss_of(output):
+    return sum(getattr(output, name).sin().sum() for name in LEARNING)
 
 
 @pytest.mark.parametrize("name", ["wav2vec2", "wavlm"])
 @given(lengths=some_lengths, size=st.sampled_from([1, 2, 7, 25]))
-def test_readings_and_gradients_are_those_of_the_plain_batch(tiny_encoder, name, lengths, size):
+def test_outputs_and_gradients_are_those_of_the_plain_batch(tiny_encoder, name, lengths, size):
     learner, batch = small_learner(tiny_encoder(name), pool_frames=size).eval(), random_batch(lengths)
-    whole, shape = filled(batch)
-    reading = learner(whole.frames, fixed_spans(whole, shape), whole.domains, whole.noise)
-    found = without_filler(reading, len(lengths), sum(pooled_length(length, size) for length in lengths))
+    padded, shape = pad_batch(batch)
+    output = learner(padded.frames, static_spans(padded, shape), padded.domains, padded.noise)
+    found = unpad_output(output, len(lengths), sum(pooled_length(length, size) for length in lengths))
     expected = learner(*batch.arguments())
     assert_close(found, expected, atol=1e-4, rtol=1e-4)
     gradients = (torch.autograd.grad(loss_of(each), list(learner.parameters())) for each in (found, expected))
@@ -46,8 +46,8 @@ def test_readings_and_gradients_are_those_of_the_plain_batch(tiny_encoder, name,
 
 @given(lengths=st.lists(st.integers(1, 1500), min_size=1, max_size=300))
 def test_the_shape_holds_the_batch_and_little_more(lengths):
-    whole, shape = filled(ModelInput(torch.zeros(sum(lengths), 1), lengths, torch.zeros(len(lengths))))
-    assert (sum(whole.lengths), len(whole.lengths)) == (len(whole.frames), len(whole.domains)) == shape[:2]
-    assert 1 <= min(whole.lengths) <= max(whole.lengths) <= shape.longest
-    assert whole.lengths[: len(lengths)] == lengths != whole.lengths
+    padded, shape = pad_batch(ModelInput(torch.zeros(sum(lengths), 1), lengths, torch.zeros(len(lengths))))
+    assert (sum(padded.lengths), len(padded.lengths)) == (len(padded.frames), len(padded.domains)) == shape[:2]
+    assert 1 <= min(padded.lengths) <= max(padded.lengths) <= shape.longest
+    assert padded.lengths[: len(lengths)] == lengths != padded.lengths
     assert shape.frames <= 1.125 * (sum(lengths) + shape.clips) + 128

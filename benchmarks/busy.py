@@ -48,12 +48,12 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--busy", type=int, default=2, help="how many busy processes")
-    given = parser.parse_args()
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         (work / "space.yaml").write_text("space:\n  seed: [0, 1]\n")
-        data = [f"data.source={given.source}", f"data.target={given.target}", "encoder.name=whisper-tiny"]
-        settings, train = [*data, *given.overrides], ["-m", "novadist", "train"]
+        data = [f"data.source={args.source}", f"data.target={args.target}", "encoder.name=whisper-tiny"]
+        settings, train = [*data, *args.overrides], ["-m", "novadist", "train"]
         measure([*train, *settings, "cluster.launcher=inprocess", "train.max_steps=1", f"run.dir={work / 'first'}"], 0)
         starts = {
             "inprocess": [*train, "cluster.launcher=inprocess"],
@@ -61,14 +61,14 @@ def main() -> None:
             "ray": train,
             "sweep": ["-m", "novadist", "tune", "--config", str(work / "space.yaml")],
         }
-        evaluate = ["-m", "novadist", "evaluate", str(work / "first" / "model"), given.target]
-        print(f"| | CPU alone | Beside {given.busy} busy | Ratio | Clock, alone and beside |\n|---|---|---|---|---|")
-        for case in given.only:
+        evaluate = ["-m", "novadist", "evaluate", str(work / "first" / "model"), args.target]
+        print(f"| | CPU alone | Beside {args.busy} busy | Ratio | Clock, alone and beside |\n|---|---|---|---|---|")
+        for case in args.only:
             (alone, quick), (beside, slow) = (
                 measure(
                     [*starts[case], *settings, f"run.dir={work}/{case}{busy}"] if case in starts else evaluate, busy
                 )
-                for busy in (0, given.busy)
+                for busy in (0, args.busy)
             )
             times = f"{alone:.1f} s | {beside:.1f} s | {beside / alone:.2f} | {quick:.0f} s, {slow:.0f} s"
             print(f"| {case} | {times} |", flush=True)

@@ -21,7 +21,7 @@ from novadist.preparation.synthetic import write_corpus
 from tests.runtime.runs import assert_identical, job_of, on_two_ranks, wait_until
 from tests.tiny_encoders import save_tiny_encoder
 
-MOST_STEPS_BETWEEN = 2
+MAX_STEPS_BETWEEN = 2
 
 
 def settings(folder: Path, steps: int) -> list[str]:
@@ -39,16 +39,16 @@ def newest_checkpoint(run: Path) -> int:
     return max((int(path.name[5:]) for path in run.glob("checkpoints/step-*")), default=0)
 
 
-def await_random_moment(run: Path, luck: random.Random) -> str:
+def await_random_moment(run: Path, rng: random.Random) -> str:
     """Moments are drawn in the run's own time, so that they spread alike on a slow machine and a fast one."""
     began, reached = time.monotonic(), newest_checkpoint(run)
-    if luck.random() < 0.25:
-        time.sleep(luck.uniform(0, 2))
+    if rng.random() < 0.25:
+        time.sleep(rng.uniform(0, 2))
         return "while starting"
-    for step in range(reached + 1, reached + 2 + luck.randint(1, MOST_STEPS_BETWEEN)):
+    for step in range(reached + 1, reached + 2 + rng.randint(1, MAX_STEPS_BETWEEN)):
         began = time.monotonic()
         wait_until(lambda: newest_checkpoint(run) >= step, pause=0.005)  # noqa: B023 (called at once)
-    time.sleep(luck.uniform(0, time.monotonic() - began))  # anywhere in a step as long as the last
+    time.sleep(rng.uniform(0, time.monotonic() - began))  # anywhere in a step as long as the last
     return "in training"
 
 
@@ -57,16 +57,16 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("overrides", nargs="*", metavar="key=value")
-    given = parser.parse_args()
-    luck, counts = random.Random(given.seed), Counter[str]()
+    args = parser.parse_args()
+    rng, counts = random.Random(args.seed), Counter[str]()
     with tempfile.TemporaryDirectory() as temp, ThreadPoolExecutor(1) as thread:
-        overrides = [*settings(Path(temp), 4 * given.kills + 5), *given.overrides]
+        overrides = [*settings(Path(temp), 4 * args.kills + 5), *args.overrides]
         killed, alone = (job_of(["paper"], [*overrides, f"run.dir={temp}/{name}"]) for name in ("killed", "alone"))
-        for number in range(1, given.kills + 1):
+        for number in range(1, args.kills + 1):
             running = thread.submit(on_two_ranks, killed)
             wait_until(lambda: len(multiprocessing.active_children()) == 2)
-            workers, moment = multiprocessing.active_children(), await_random_moment(killed.folder, luck)
-            victims = luck.sample(workers, luck.randint(1, 2))
+            workers, moment = multiprocessing.active_children(), await_random_moment(killed.folder, rng)
+            victims = rng.sample(workers, rng.randint(1, 2))
             for worker in victims:
                 worker.kill()
             assert running.exception() is not None, "the run ended before the kill"
@@ -76,7 +76,7 @@ def main() -> None:
         for job in (killed, alone):
             on_two_ranks(job)
         assert_identical(killed.folder, alone.folder)
-    print(f"Bit-identical after {given.kills} kills: {dict(counts)}")
+    print(f"Bit-identical after {args.kills} kills: {dict(counts)}")
 
 
 if __name__ == "__main__":

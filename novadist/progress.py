@@ -1,8 +1,9 @@
-"""Progress of long work, told to whoever listens."""
+"""Progress of long work, and the bars that show it."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple, TextIO
 
 
@@ -29,31 +30,17 @@ def progress_bars(stream: TextIO | None = None) -> Iterator[Listener]:
 
     stream = stream or sys.stderr
     interval = 0.2 if stream.isatty() else 30.0
-    bars: list[tuple[str, tqdm]] = []
+    layout = "{desc:<9}{percentage:4.0f}% |{bar:24}| {n}/{total} [{elapsed}<{remaining}]{postfix}"
+    new_bar = partial(tqdm, file=stream, bar_format=layout, mininterval=interval, maxinterval=interval)
+    bar: tqdm | None = None
 
     def show(progress: Progress) -> None:
-        if not bars or bars[0][0] != progress.stage:
-            close()
-            layout = "{desc:<9}{percentage:4.0f}% |{bar:24}| {n}/{total} [{elapsed}<{remaining}]{postfix}"
-            bar = tqdm(
-                desc=progress.stage,
-                total=progress.total,
-                initial=progress.done,
-                file=stream,
-                bar_format=layout,
-                mininterval=interval,
-                maxinterval=interval,
-            )
-            bars.append((progress.stage, bar))
-        bar = bars[0][1]
+        nonlocal bar
+        if bar is None or bar.desc != progress.stage:
+            open_bar.close()
+            bar = open_bar.enter_context(new_bar(desc=progress.stage, total=progress.total, initial=progress.done))
         bar.set_postfix_str(progress.note, refresh=False)
         bar.update(progress.done - bar.n)
 
-    def close() -> None:
-        if bars:
-            bars.pop()[1].close()
-
-    try:
+    with ExitStack() as open_bar:
         yield show
-    finally:
-        close()

@@ -22,9 +22,9 @@ from threadpoolctl import ThreadpoolController
 from novadist.cores import usable_cores
 
 SAMPLE_SECONDS = 0.2
-# The machine is busy if our threads, all together, queue for a core for this share of the time.
+# The machine is busy if our threads, all together, queue for a core for this fraction of the time.
 # On two quiet cores they reach 0.3, since the reader's thread needs its turns too.
-BUSY_SHARE = 0.5
+BUSY_FRACTION = 0.5
 BUSY_SECONDS = 5.0
 
 
@@ -55,7 +55,7 @@ class Contention:
                 # Threads that sleep also queue, to wake. So they are let spin again before the next verdict.
                 slept = self._sampled < self._busy_until and now < self._busy_until + 2 * SAMPLE_SECONDS
                 if not slept:
-                    crowded = waited > BUSY_SHARE * min(now - self._sampled, cpu - self._cpu)
+                    crowded = waited > BUSY_FRACTION * min(now - self._sampled, cpu - self._cpu)
                     if crowded and self._crowded:  # once may be a burst of our own threads
                         self._busy_until = now + BUSY_SECONDS
                     self._crowded = crowded

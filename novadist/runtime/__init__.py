@@ -1,1 +1,1 @@
-"""Where training runs: the only package that imports Ray and DeepSpeed."""
+"""Starting workers: in this process, or with Ray Train on a private Ray, a running cluster or Slurm."""

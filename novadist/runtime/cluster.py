@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from novadist.environment import environment
 from novadist.errors import NovadistError
 from novadist.runtime.environment import (
     OBJECT_STORE_BYTES,
-    environment,
     loopback_only,
     own_priority,
     private_home,
@@ -63,12 +63,8 @@ def _start_ray(folder: Path) -> None:
 @contextmanager
 def _private_ray() -> Iterator[None]:
     with ray_folder(_TOKEN) as folder:
-        settings = {
-            _PRIVATE_FOLDER: str(folder),
-            "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-            # One process less to start: nobody announces the preemption of a private Ray's node.
-            "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-        }
+        # No watcher is one process less to start, and nobody announces the preemption of a private Ray's node.
+        settings = {_PRIVATE_FOLDER: str(folder), "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
         with environment(settings | loopback_only()):
             import ray
 
@@ -100,8 +96,38 @@ def connected(address: str | None) -> Iterator[None]:
             _keeping_sigterm(ray.shutdown)
 
 
+def worker_nodes() -> list[dict[str, Any]]:
+    """Ray's descriptions of the living nodes that could get a worker."""
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+
+
 def cluster_nodes() -> list[Node]:
     import ray
 
     found = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     return [Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0))) for resources in found]
+
+
+def on_node(node: str) -> dict[str, Any]:
+    """Options for a task or an actor that must run on the node with this id, and takes no core from the workers."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
+def node_ids() -> set[str]:
+    return {node["NodeID"] for node in worker_nodes()}
+
+
+def nodes_changed(before: set[str]) -> bool:
+    """Whether a node has joined or left. Ray lists a lost node as alive for a while, so each must answer a call."""
+    import ray
+
+    ping = ray.remote(max_retries=0)(lambda: None)
+    try:
+        ray.get([ping.options(**on_node(node)).remote() for node in before])
+    except ray.exceptions.RayError:
+        return True
+    return node_ids() != before

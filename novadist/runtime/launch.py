@@ -46,17 +46,17 @@ def _in_process(job: Job, stop: StopRequest) -> None:
     from novadist.collectives import Collectives
     from novadist.runtime.engines import train_here
 
-    share = share_out(job.config.cluster, [this_machine()], "this machine")
+    resources = share_out(job.config.cluster, [this_machine()], "this machine")
     with sharing_cores(job.config.cluster.cores), shown_on(sys.stderr) as bars, stoppable(stop, bars) as listener:
-        train_here(job, Collectives(device=torch.device("cuda" if share.gpu else "cpu")), listener)
+        train_here(job, Collectives(device=torch.device("cuda" if resources.gpu else "cpu")), listener)
 
 
 def _under_ray(job: Job, stop: StopRequest) -> None:
     cluster, log = job.config.cluster, job.folder / "logs" / "train.log"
     with output_to(log) as terminal, shown_on(terminal) as listener, connected(cluster_address(cluster)):
-        share = share_out(cluster, cluster_nodes(), "the cluster")
+        resources = share_out(cluster, cluster_nodes(), "the cluster")
         try:
-            fit(job, share, listener, stop)
+            fit(job, resources, listener, stop)
         except Stopped:
             raise
         except NovadistError as error:
@@ -70,10 +70,10 @@ def launch(job: Job, stop: StopRequest | None = None) -> dict[str, Any]:
     Raises `Stopped`, after a checkpoint, once `stop` is set. On the main thread, Ctrl-C, SIGTERM and SIGHUP set it.
     """
     stop = stop or StopRequest()
-    here = job.config.cluster.launcher == "inprocess"
+    in_process = job.config.cluster.launcher == "inprocess"
     with claim(job), signals_setting(stop):
         if not is_finished(job.folder):
-            (_in_process if here else _under_ray)(job, stop)
-        with sharing_cores(job.config.cluster.cores if here else None):
+            (_in_process if in_process else _under_ray)(job, stop)
+        with sharing_cores(job.config.cluster.cores if in_process else None):
             update_results(job)
     return read_description(job.folder, "summary", VERSION)

@@ -16,16 +16,16 @@ from novadist.text import printable
 
 
 @contextmanager
-def output_to(place: AnyPath) -> Iterator[TextIO]:
-    """Send all that this process and its children print to `place`. Gives a stream to where stderr used to go."""
-    log = AppendOnlyFile(place)
+def output_to(path: AnyPath) -> Iterator[TextIO]:
+    """Send all that this process and its children print to `path`. Gives a stream to the terminal."""
+    log = AppendOnlyFile(path)
     sys.stdout.flush()
     sys.stderr.flush()
-    shown = {number: os.dup(number) for number in (1, 2)}
+    originals = {number: os.dup(number) for number in (1, 2)}
     # In a notebook, sys.stderr is not file descriptor 2, and needs no copy.
-    terminal = os.fdopen(shown[2], "w", closefd=False) if sys.stderr is sys.__stderr__ else sys.stderr
+    terminal = os.fdopen(originals[2], "w", closefd=False) if sys.stderr is sys.__stderr__ else sys.stderr
     with log.path.open("a", encoding="utf-8") as file:
-        for number in shown:
+        for number in originals:
             os.dup2(file.fileno(), number)
     try:
         with redirect_stdout(sys.__stdout__), redirect_stderr(sys.__stderr__):
@@ -36,7 +36,7 @@ def output_to(place: AnyPath) -> Iterator[TextIO]:
             with suppress(OSError):
                 if stream:
                     stream.flush()
-        for number, saved in shown.items():
+        for number, saved in originals.items():
             os.dup2(saved, number)
             os.close(saved)
         with suppress(OSError, StoreError):

@@ -1,6 +1,6 @@
 """One node of a cluster that lasts for one job: `python -m novadist.runtime.node`.
 
-It reads a `Plan` as one line from stdin, which keeps the token out of command lines and shared disks. It runs Ray
+It reads a `Head` as one line from stdin, which keeps the token out of command lines and shared disks. It runs Ray
 until stdin closes, so it ends with whoever started it, however they end.
 """
 
@@ -19,15 +19,16 @@ import psutil
 from novadist.runtime.environment import OBJECT_STORE_BYTES, loopback_only, private_home, ray_folder
 
 
-class Plan(NamedTuple):
-    head: str
-    """The name of the head node."""
+class Head(NamedTuple):
+    """How to reach the head node."""
+
+    name: str
     address: str
     port: int
     dashboard_port: int
     token: str
 
-    def line(self) -> str:
+    def to_json_line(self) -> str:
         return json.dumps(self._asdict()) + "\n"
 
 
@@ -53,8 +54,8 @@ def _network(address: str) -> dict[str, str]:
     return {"GLOO_SOCKET_IFNAME": os.environ.get("GLOO_SOCKET_IFNAME") or names[0]}
 
 
-def _start_ray(plan: Plan, heads: bool, home: dict[str, str]) -> subprocess.Popen[bytes]:
-    address = plan.address if heads else address_towards(plan.address)
+def _start_ray(head: Head, is_head: bool, home: dict[str, str]) -> subprocess.Popen[bytes]:
+    address = head.address if is_head else address_towards(head.address)
     # Ray's fixed ports would clash with those of another job on this node. 0 lets the system choose.
     client_port, *metric_ports = free_ports(3)
     flags = {
@@ -68,14 +69,14 @@ def _start_ray(plan: Plan, heads: bool, home: dict[str, str]) -> subprocess.Pope
         "max-worker-port": 0,
         "dashboard-agent-listen-port": 0,
     }
-    if heads:
-        flags |= {"port": plan.port, "ray-client-server-port": client_port}
-        flags |= {"dashboard-host": "127.0.0.1", "dashboard-port": plan.dashboard_port}
+    if is_head:
+        flags |= {"port": head.port, "ray-client-server-port": client_port}
+        flags |= {"dashboard-host": "127.0.0.1", "dashboard-port": head.dashboard_port}
     else:
-        flags["address"] = f"{plan.address}:{plan.port}"
+        flags["address"] = f"{head.address}:{head.port}"
     metrics = dict(zip(("AUTOSCALER_METRIC_PORT", "DASHBOARD_METRIC_PORT"), map(str, metric_ports), strict=True))
-    own = {"RAY_ADDRESS": f"{plan.address}:{plan.port}"}  # or Ray's helpers search the node, and find other jobs' too
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *["--head", "--no-monitor"] * heads]
+    own = {"RAY_ADDRESS": f"{head.address}:{head.port}"}  # or Ray's helpers search the node, and find other jobs' too
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *["--head", "--no-monitor"] * is_head]
     return subprocess.Popen(
         command + [f"--{name}={value}" for name, value in flags.items()],
         env=os.environ | home | own | metrics | _network(address),
@@ -84,25 +85,25 @@ def _start_ray(plan: Plan, heads: bool, home: dict[str, str]) -> subprocess.Pope
     )
 
 
-def head_listens(plan: Plan) -> bool:
-    with suppress(OSError), socket.create_connection((plan.address, plan.port), timeout=2):
+def head_listens(head: Head) -> bool:
+    with suppress(OSError), socket.create_connection((head.address, head.port), timeout=2):
         return True
     return False
 
 
-def _end_family(ray: subprocess.Popen[bytes]) -> None:
+def _kill_descendants(ray: subprocess.Popen[bytes]) -> None:
     """Nothing in this Ray is worth a slow shutdown: runs keep their files elsewhere."""
-    family = psutil.Process().children(recursive=True)
-    for process in family:
+    descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     ray.wait()
-    psutil.wait_procs(family, timeout=3)
+    psutil.wait_procs(descendants, timeout=3)
 
 
 def main() -> int:
-    plan, ended = Plan(**json.loads(sys.stdin.readline())), threading.Event()
-    heads = os.environ["SLURMD_NODENAME"] == plan.head
+    head, ended = Head(**json.loads(sys.stdin.readline())), threading.Event()
+    is_head = os.environ["SLURMD_NODENAME"] == head.name
 
     def await_end_of_input() -> None:
         while os.read(sys.stdin.fileno(), 1024):
@@ -112,11 +113,11 @@ def main() -> int:
     threading.Thread(target=await_end_of_input, daemon=True).start()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: ended.set())
-    while not (heads or head_listens(plan)):
+    while not (is_head or head_listens(head)):
         if ended.wait(0.5):
             return 0
-    with ray_folder(plan.token) as folder:
-        ray = _start_ray(plan, heads, private_home(folder))
+    with ray_folder(head.token) as folder:
+        ray = _start_ray(head, is_head, private_home(folder))
         try:
             while ray.poll() is None:
                 if ended.wait(0.2):
@@ -124,7 +125,7 @@ def main() -> int:
             print(f"error: Ray ended on {os.environ['SLURMD_NODENAME']} with status {ray.returncode}.", file=sys.stderr)
             return 1
         finally:
-            _end_family(ray)
+            _kill_descendants(ray)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from novadist.errors import NovadistError
-from novadist.runtime.cluster import private_folder
+from novadist.runtime.cluster import on_node, private_folder, worker_nodes
 from novadist.runtime.environment import restore_home
 from novadist.starter import STARTER
 from novadist.storage.paths import AnyPath, entries, remove
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 _SHARED = "an absolute path on a disk that all nodes mount, or an s3:// address"
 
 
-def _in_job_copy(place: AnyPath | None) -> bool:
+def _in_job_copy(path: AnyPath | None) -> bool:
     """Whether it lies in the copy of --working-dir that Ray makes for a job, and deletes after it."""
-    return isinstance(place, Path) and "/runtime_resources/working_dir_files/" in place.as_posix()
+    return isinstance(path, Path) and "/runtime_resources/working_dir_files/" in path.as_posix()
 
 
 def check_submission(config: "Config") -> None:
@@ -38,18 +38,16 @@ def check_submission(config: "Config") -> None:
             "run.dir lies in this job's temporary copy of --working-dir, which Ray deletes, so the run would be lost. "
             f"Make it {_SHARED}."
         )
-    for key, places in {"data.source": config.data.source, "data.target": config.data.target}.items():
-        for place in places:
-            if _in_job_copy(place) and not place.exists():
+    for key, paths in {"data.source": config.data.source, "data.target": config.data.target}.items():
+        for path in paths:
+            if _in_job_copy(path) and not path.exists():
                 raise NovadistError(
-                    f"{key}: {place.name} is not in this job's copy of --working-dir, which leaves out all that git "
+                    f"{key}: {path.name} is not in this job's copy of --working-dir, which leaves out all that git "
                     f"ignores. Make it {_SHARED}."
                 )
 
 
-def _problem_here(
-    marker: AnyPath, datasets: dict[AnyPath, str], encoders: set[str], models: set[AnyPath]
-) -> str | None:
+def _probe_node(marker: AnyPath, datasets: dict[AnyPath, str], encoders: set[str], models: set[AnyPath]) -> str | None:
     """Runs on each node. It imports no torch, to be quick."""
     restore_home()
     from novadist.data.dataset import Dataset
@@ -58,13 +56,13 @@ def _problem_here(
     try:
         if not marker.exists():
             return f"does not share run.dir with the node that runs the command. Make it {_SHARED}."
-        for place, fingerprint in datasets.items():
-            if not place.exists():
-                return f"cannot see the dataset {place}. Copy it there, or use {_SHARED}."
-            if Dataset(place).fingerprint != fingerprint:
-                return f"has other clips in {place} than the node that runs the command. Copy the dataset again."
-        if unseen := [model for model in models if not model.exists()]:
-            return f"cannot see train.start_from={unseen[0]}. Copy it there, or use {_SHARED}."
+        for path, fingerprint in datasets.items():
+            if not path.exists():
+                return f"cannot see the dataset {path}. Copy it there, or use {_SHARED}."
+            if Dataset(path).fingerprint != fingerprint:
+                return f"has other clips in {path} than the node that runs the command. Copy the dataset again."
+        if missing := [model for model in models if not model.exists()]:
+            return f"cannot see train.start_from={missing[0]}. Copy it there, or use {_SHARED}."
         for name in encoders:
             checkpoint_folder(name)  # a download happens here, once, while no worker waits for it
     except (NovadistError, OSError) as error:
@@ -78,20 +76,18 @@ def check_nodes(folder: AnyPath, jobs: Sequence["Job"]) -> None:
         return
     import ray
 
-    from novadist.runtime.mailbox import on_node
-
     datasets = {dataset.path: dataset.fingerprint for job in jobs for dataset in job.datasets}
     starts = [job.config.train.start_from for job in jobs]
     encoders = {job.config.encoder.name for job, start in zip(jobs, starts, strict=True) if start in (None, STARTER)}
     models = {start for start in starts if start and not isinstance(start, str)}
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    nodes = worker_nodes()
     for entry in list(entries(folder)):
         if entry.name.startswith(".probe-"):  # of a driver that was killed
             remove(entry)
     marker = folder / f".probe-{uuid.uuid4().hex}"  # a new name, which neither a copy nor NFS's cache knows
     marker.write_bytes(b"")
     try:
-        probe = ray.remote(max_retries=0)(_problem_here)
+        probe = ray.remote(max_retries=0)(_probe_node)
         needs = (marker, datasets, encoders, models)
         answers = [probe.options(**on_node(node["NodeID"])).remote(*needs) for node in nodes]
         for node, answer in zip(nodes, answers, strict=True):

@@ -1,63 +1,145 @@
-"""One start of a job's workers under Ray Train's `TorchTrainer`."""
+"""Ray Train's `TorchTrainer`, set up for a run. Ray's controller imports this too, so it must be quick to import."""
 
 import logging
 import os
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
-from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+import torch.distributed as dist
+from pyarrow.fs import LocalFileSystem
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError, UserCallback
+from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from novadist.errors import NovadistError
 from novadist.progress import Listener
-from novadist.runtime.cluster import private_folder
-from novadist.runtime.mailbox import INTERVAL, mailbox
-from novadist.runtime.one_machine import FileRendezvous, OneMachineTrainer
+from novadist.runtime.cluster import node_ids, nodes_changed, on_node, private_folder
+from novadist.runtime.environment import restore_home
+from novadist.runtime.reporting import POLL_SECONDS, Relay
 from novadist.runtime.resources import Share
-from novadist.runtime.worker import PeerLost, work
-from novadist.storage.paths import scratch
-from novadist.training.job import Job
+from novadist.runtime.restarts import NodesChanged, RestartCounter, WorkersLost, root_cause
+from novadist.storage.paths import AnyPath, scratch
 from novadist.training.stopping import Stopped
+
+if TYPE_CHECKING:
+    from novadist.training.job import Job
 
 log = logging.getLogger(__name__)
 
 
-class WorkersLost(Exception):
-    """Workers ended through no fault of the job's."""
+class Supervisor(UserCallback):
+    """Runs in Ray Train's controller. It passes reports on to the driver, and vetoes a restart by raising."""
+
+    def __init__(self, relay: Any, restarts: RestartCounter) -> None:
+        self._relay, self._restarts, self._nodes = relay, restarts, node_ids()
+
+    def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+        if messages := metrics[0].get("messages"):
+            ray.get(self._relay.post.remote(messages))
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        restore_home()
+        cause = root_cause(worker_exceptions)
+        if isinstance(cause, NovadistError):
+            raise cause
+        if ray.get(self._relay.stop_requested.remote()):
+            raise Stopped("Stopped, with no new checkpoint.")
+        ray.get(self._relay.post.remote([self._restarts.add(cause)]))
+        # Ray's elastic scaling would neither wait cluster.wait_seconds for a lost node, nor check a new one.
+        if nodes_changed(self._nodes):
+            raise NodesChanged(self._restarts)
 
 
-def _trainer(job: Job, workers: int, share: Share, box: Any, records: Path) -> TorchTrainer:
+def _join_process_group(file: Path, config: TorchConfig) -> None:
+    context = ray.train.get_context()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")  # as in Ray's own backend: a timeout ends the worker
+    log.info("Worker %d of %d joins the process group.", rank, size)
+    timeout = timedelta(seconds=config.timeout_s)
+    dist.init_process_group(config.backend, f"file://{file}", timeout, world_size=size, rank=rank)
+
+
+class _FileBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+        worker_group.execute(_join_process_group, Path(backend_config.init_method, uuid.uuid4().hex), backend_config)
+
+
+class FileRendezvous(TorchConfig):
+    """For a private Ray, whose workers meet through a new file in the folder that `init_method` names.
+
+    PyTorch's TCP store listens on every interface with no token, and asks the DNS server for its peers' names.
+    """
+
+    backend_cls = _FileBackend
+
+
+class PrivateRayTrainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        # The cleaner asks the dashboard every second, and logs that there is none. A private Ray ends with its run.
+        callbacks = super()._create_default_callbacks()
+        return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
+
+
+@contextmanager
+def _experiment_folder(run_folder: AnyPath) -> Iterator[Path]:
+    """Where Ray Train keeps its records. The checkpoints that are reported to it must lie there too."""
+    if not isinstance(run_folder, Path):
+        with scratch("ray") as folder:  # on S3, one failed write of Ray's would end the run
+            yield folder
+        return
+    folder = run_folder / "checkpoints"
+
+    def delete_records() -> None:
+        """Ray would refuse to start from a record that lists a checkpoint which has been deleted since."""
+        for file in filter(Path.is_file, folder.glob("*")):
+            file.unlink()
+
+    delete_records()
+    try:
+        yield folder
+    finally:
+        delete_records()
+
+
+def _trainer(
+    train: Callable[[], None], job: "Job", workers: int, resources: Share, folder: Path, supervisor: Supervisor
+) -> TorchTrainer:
     # Ray's 60 s are too few for workers that import PyTorch from a busy or a network disk.
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "600")
-    name = uuid.uuid4().hex  # under a name used before, Ray would resume its own record of that run
-    group = {"backend": "nccl" if share.gpu else "gloo", "timeout_s": int(60 * job.config.cluster.timeout_minutes)}
-    kind, meeting = TorchTrainer, TorchConfig(**group)
-    if private := private_folder():
-        kind, meeting = OneMachineTrainer, FileRendezvous(init_method=f"file://{private / name}", **group)
-    return kind(
-        lambda: work(job, share, box),
-        torch_config=meeting,
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")  # the controller takes one report in each
+    group = {"backend": "nccl" if resources.gpu else "gloo", "timeout_s": int(60 * job.config.cluster.timeout_minutes)}
+    private = private_folder()
+    return (PrivateRayTrainer if private else TorchTrainer)(
+        train,
+        torch_config=FileRendezvous(init_method=str(private), **group) if private else TorchConfig(**group),
         scaling_config=ScalingConfig(
             num_workers=workers,
-            use_gpu=share.gpu,
-            resources_per_worker={"CPU": share.cores} | ({"GPU": 1} if share.gpu else {}),
+            use_gpu=resources.gpu,
+            resources_per_worker={"CPU": resources.cores} | ({"GPU": 1} if resources.gpu else {}),
         ),
         run_config=RunConfig(
-            name=name,
-            storage_path=str(records),
-            # Ray would repeat a failure of any kind, and some for ever. `fit` tells them apart.
-            failure_config=FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0),
+            name=folder.name,
+            storage_path=folder.parent,
+            storage_filesystem=LocalFileSystem(),
+            callbacks=[supervisor],
+            # The supervisor limits the workers' restarts. Ray's own failures go to the driver, which checks the nodes.
+            failure_config=FailureConfig(max_failures=-1, controller_failure_limit=0, max_preemption_failures=0),
         ),
     )
 
 
-def _in_thread(trainer: TorchTrainer) -> Future[None]:
+def _fit_in_thread(trainer: TorchTrainer) -> Future[None]:
     """On the main thread, Ray Train would take over Ctrl-C and exit with status 0."""
     outcome: Future[None] = Future()
 
@@ -68,64 +150,51 @@ def _in_thread(trainer: TorchTrainer) -> Future[None]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, daemon=True).start()  # an executor's thread would hold up a second Ctrl-C
     return outcome
 
 
-def _cause(error: Exception, workers: int, share: Share) -> Exception:
-    """When one worker fails, the others fail too, in their next collective. Name the first."""
-    failures: dict[int, Exception] = getattr(error, "worker_failures", {})
-    for failure in failures.values():
-        if isinstance(failure, NovadistError):
-            return (Stopped if isinstance(failure, Stopped) else NovadistError)(failure.args[0])
-    if "StartupTimeout" in type(getattr(error, "controller_failure", None)).__name__:
+def _translated(error: Exception, workers: int, resources: Share) -> Exception:
+    cause = getattr(error, "controller_failure", error)
+    if isinstance(cause, NovadistError | NodesChanged):  # the supervisor's veto
+        return cause
+    if isinstance(cause, WorkerGroupStartupTimeoutError):
         return NovadistError(
-            f"The cluster did not free {workers} × {share.cores} cores{' and a GPU' * share.gpu} in time. "
+            f"The cluster did not free {workers} × {resources.cores} cores{' and a GPU' * resources.gpu} in time. "
             "Wait for its other jobs, or lower cluster.workers or cluster.cores."
         )
-    if dead := [rank for rank, failure in failures.items() if not isinstance(failure, PeerLost)]:
-        memory = "OutOfMemory" in str(failures[dead[0]]) or "low on memory" in str(failures[dead[0]])
-        return WorkersLost(f"Worker {dead[0]} {'ran out of memory' if memory else 'was killed, or its node was lost'}.")
-    if failures:
-        return WorkersLost("A worker was killed, or the workers could not reach each other.")
-    cause = getattr(error, "controller_failure", error)
     cause = getattr(cause, "cause", cause)  # a task's error begins with the task's name, in colour
     return WorkersLost(f"Ray failed: {(str(cause).strip() or repr(cause)).splitlines()[0]}")
 
 
-@contextmanager
-def _announcing(stop: threading.Event) -> Iterator[None]:
-    """On a thread of its own: if the signal reached Ray's node too, a call to Ray may hang until Ray ends us."""
-    ended = threading.Event()
+def run_workers(
+    train: Callable[["Job", Share, Any], None],
+    job: "Job",
+    workers: int,
+    resources: Share,
+    restarts: RestartCounter,
+    listener: Listener,
+    stop: threading.Event,
+) -> None:
+    """Call `train(job, resources, relay)` on each worker, and show what they report until the run is finished.
 
-    def watch() -> None:
-        while not ended.is_set():
-            if stop.wait(INTERVAL):
-                log.info("Stopping after this step, with a checkpoint. Ctrl-C now stops without one.")
-                log.info("The same command continues from the last checkpoint.")
-                return
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
+    Raises `NodesChanged`, `WorkersLost` if Ray itself fails, `Stopped` or another `NovadistError`.
+    """
+    relay = ray.remote(Relay).options(**on_node(ray.get_runtime_context().get_node_id())).remote()
     try:
-        yield
-    finally:
-        ended.set()
-        watcher.join()
-
-
-def attempt(job: Job, workers: int, share: Share, listener: Listener, stop: threading.Event) -> None:
-    """Returns when the run is finished. Raises `Stopped`, `WorkersLost` or another `NovadistError`."""
-    try:
-        with _announcing(stop), mailbox() as box, scratch("ray") as records:
-            outcome, ended = _in_thread(_trainer(job, workers, share, box, records)), False
+        with _experiment_folder(job.folder) as folder:
+            supervisor = Supervisor(relay, restarts)
+            trainer = _trainer(lambda: train(job, resources, relay), job, workers, resources, folder, supervisor)
+            outcome, ended = _fit_in_thread(trainer), False
             while not ended:
-                ended = bool(wait([outcome], INTERVAL).done)
-                for letter in ray.get(box.collect.remote(stop.is_set())):
-                    if isinstance(letter, str):
-                        log.info(letter)
+                ended = bool(wait([outcome], POLL_SECONDS).done)
+                for message in ray.get(relay.collect.remote(stop.is_set())):
+                    if isinstance(message, str):
+                        log.info(message)
                     else:
-                        listener(letter)
+                        listener(message)
             outcome.result()
     except (TrainingFailedError, ray.exceptions.RayError) as error:
-        raise _cause(error, workers, share) from error
+        raise _translated(error, workers, resources) from error
+    finally:
+        ray.kill(relay)

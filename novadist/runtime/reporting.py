@@ -1,72 +1,127 @@
-"""Between the driver and the leading worker: progress and notices one way, a request to stop the other."""
+"""How a run's metrics, checkpoints, progress and notices leave its workers.
+
+    worker 0 --ray.train.report--> Ray Train's controller --callback--> Relay --> the driver's terminal
+
+A stop request goes the other way, from the driver through the relay to worker 0.
+"""
 
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from novadist.progress import Progress
 
-INTERVAL = 0.2
-Letter = Progress | str
+if TYPE_CHECKING:
+    from novadist.storage.paths import AnyPath
+
+POLL_SECONDS = 0.2
+REPORT_SECONDS = 1.0
+FLUSH_SECONDS = 10.0
+
+Message = Progress | str
+"""A string is a notice for the terminal."""
 
 
-class _Mailbox:
+class Relay:
+    """An actor on the driver's node. Ray Train runs no callback in the driver, and cannot ask a worker to stop."""
+
     def __init__(self) -> None:
-        self.letters: list[Letter] = []
-        self.stop = False
+        self._messages: list[Message] = []
+        self._stop = False
 
-    def post(self, letters: list[Letter]) -> bool:
-        self.letters += letters
-        return self.stop
+    def post(self, messages: list[Message]) -> None:
+        self._messages += messages
 
-    def collect(self, stop: bool) -> list[Letter]:
-        letters, self.letters, self.stop = self.letters, [], stop
-        return letters
+    def collect(self, stop: bool) -> list[Message]:
+        """The messages posted since the last call. `stop` says whether the driver wants the run to stop."""
+        messages, self._messages, self._stop = self._messages, [], stop
+        return messages
 
-
-def on_node(node_id: str) -> dict[str, Any]:
-    """Options for a task or an actor that must run on this node, and takes no core from the workers."""
-    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False)}
+    def stop_requested(self) -> bool:
+        return self._stop
 
 
-@contextmanager
-def mailbox() -> Iterator[Any]:
-    """An actor beside the driver."""
-    actor = ray.remote(_Mailbox).options(**on_node(ray.get_runtime_context().get_node_id())).remote()
-    try:
-        yield actor
-    finally:
-        ray.kill(actor)
+def _moves_bar_only(message: Message) -> bool:
+    return isinstance(message, Progress) and message.score is None
 
 
-@contextmanager
-def posting(actor: Any, stop: threading.Event) -> Iterator[Callable[[Letter], None]]:
-    """A function that sends a letter without waiting. `stop` is set when the driver asks, or is gone."""
-    outbox: deque[Letter] = deque()
-    ended = threading.Event()
+class Reporter:
+    """Worker 0's reports. They go from a thread, as `ray.train.report` waits for all ranks and for the controller.
 
-    def deliver() -> None:
-        last = False
-        while not last:
-            last = ended.wait(INTERVAL)
-            try:
-                if ray.get(actor.post.remote([outbox.popleft() for _ in range(len(outbox))])):
-                    stop.set()
-            except ray.exceptions.ActorUnavailableError:
-                pass  # a hiccup of the network
-            except ray.exceptions.RayError:
-                stop.set()
-                return
+    `stop` is set when the driver asks for it, or is gone.
+    """
 
-    courier = threading.Thread(target=deliver, daemon=True)
-    courier.start()
-    try:
-        yield outbox.append
-    finally:
-        ended.set()
-        courier.join(timeout=10)
+    def __init__(self, relay: Any) -> None:
+        self.stop = threading.Event()
+        self._relay = relay
+        self._messages: deque[Message] = deque()
+        self._metrics: dict[str, Any] = {}
+        self._checkpoints: deque[tuple[dict[str, Any], Path]] = deque(maxlen=1)
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self) -> "Reporter":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._closed.set()
+        self._thread.join(FLUSH_SECONDS)
+
+    def send(self, message: Message) -> None:
+        self._messages.append(message)
+
+    def record_step(self, metrics: dict[str, Any], checkpoint: "AnyPath | None") -> None:
+        self._metrics = metrics
+        if isinstance(checkpoint, Path):  # Ray takes only checkpoints in its own storage, which is never on S3
+            self._checkpoints.append((metrics, checkpoint))
+
+    def _run(self) -> None:
+        last_report, closed = -REPORT_SECONDS, False
+        with suppress(ray.exceptions.RayError):  # the controller is ending the workers
+            while not closed:
+                self._poll_stop()
+                closed = self._closed.wait(POLL_SECONDS)
+                urgent = closed or not all(map(_moves_bar_only, self._messages.copy()))
+                if urgent or time.monotonic() >= last_report + REPORT_SECONDS:
+                    self._report()
+                    last_report = time.monotonic()
+
+    def _poll_stop(self) -> None:
+        try:
+            if ray.get(self._relay.stop_requested.remote()):
+                self.stop.set()
+        except ray.exceptions.ActorUnavailableError:
+            pass  # a brief fault of the network
+        except ray.exceptions.RayError:
+            self.stop.set()
+
+    def _report(self) -> None:
+        from ray.train import Checkpoint, CheckpointUploadMode, report
+
+        if messages := [self._messages.popleft() for _ in range(len(self._messages))]:
+            # Steps can be many, so only the newest position of each progress bar goes in.
+            newest = {message.stage: message for message in messages if isinstance(message, Progress)}
+            wanted = [message for message in messages if not _moves_bar_only(message) or message in newest.values()]
+            report(self._metrics | {"messages": wanted})
+        if self._checkpoints:
+            metrics, folder = self._checkpoints.pop()
+            # It is stored already, atomically and with checksums, which Ray's upload would not give it.
+            report(metrics, Checkpoint.from_directory(folder), checkpoint_upload_mode=CheckpointUploadMode.NO_UPLOAD)
+
+
+def follow_reports() -> None:
+    """On the other workers. Every rank must call `ray.train.report`, and each call waits for worker 0's."""
+    from ray.train import report
+
+    def follow() -> None:
+        with suppress(ray.exceptions.RayError):  # the controller is ending the workers
+            while True:
+                report({})
+
+    threading.Thread(target=follow, daemon=True).start()

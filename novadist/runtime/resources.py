@@ -1,11 +1,14 @@
-"""Whether the workers that a run asks for can be had. Ray would wait for them for ever."""
+"""Each worker's cores and GPU. A request that the nodes cannot hold is refused, since Ray would wait for ever."""
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from novadist.cores import usable_cores
 from novadist.errors import NovadistError
-from novadist.training.options import ClusterOptions
+
+if TYPE_CHECKING:
+    from novadist.training.options import ClusterOptions
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Share:
         return sum(min(node.cores // self.cores, node.gpus if self.gpu else node.cores) for node in nodes)
 
 
-def cluster_address(options: ClusterOptions) -> str | None:
+def cluster_address(options: "ClusterOptions") -> str | None:
     if options.launcher == "inprocess" and options.address not in (None, "local"):
         raise NovadistError(
             f"cluster.launcher=inprocess trains in this process, and not on cluster.address={options.address}. "
@@ -48,13 +51,13 @@ def this_machine() -> Node:
     return Node(usable_cores(), torch.cuda.device_count())
 
 
-def share_out(options: ClusterOptions, nodes: list[Node], place: str) -> Share:
+def share_out(options: "ClusterOptions", nodes: list[Node], where: str) -> Share:
     """The most cores for each worker with which all of them still fit on the nodes."""
     gpus = sum(node.gpus for node in nodes)
     gpu = options.device == "cuda" or (options.device == "auto" and gpus > 0)
     if gpu and options.workers > gpus:
         raise NovadistError(
-            f"cluster.workers={options.workers} needs a GPU each, but {place} has {gpus}. "
+            f"cluster.workers={options.workers} needs a GPU each, but {where} has {gpus}. "
             "Use fewer workers, or cluster.device=cpu."
         )
     # The GPUs that this run leaves free are of no use to others without cores.
@@ -63,5 +66,5 @@ def share_out(options: ClusterOptions, nodes: list[Node], place: str) -> Share:
         if Share(cores, gpu).workers_on(nodes) >= options.workers:
             return Share(cores, gpu)
     each = f"cluster.cores={options.cores}" if options.cores else "a core"
-    held = " + ".join(str(node.cores) for node in nodes)
-    raise NovadistError(f"cluster.workers={options.workers} needs {each} each, but {place} has {held}.")
+    cores_by_node = " + ".join(str(node.cores) for node in nodes)
+    raise NovadistError(f"cluster.workers={options.workers} needs {each} each, but {where} has {cores_by_node}.")

@@ -14,11 +14,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from novadist.environment import environment
 from novadist.errors import NovadistError
 from novadist.runtime.cluster import cluster_nodes, connected
-from novadist.runtime.environment import environment, loopback_only, ray_folder
+from novadist.runtime.environment import loopback_only, ray_folder
 from novadist.runtime.logs import say
-from novadist.runtime.node import Plan, address_towards, free_ports, head_listens
+from novadist.runtime.node import Head, address_towards, free_ports, head_listens
 from novadist.runtime.resources import Node
 from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.settings import number_from
@@ -34,26 +35,26 @@ def _scontrol(*arguments: str) -> str:
     return found.stdout
 
 
-def _plan(names: list[str]) -> Plan:
+def _choose_head(names: list[str]) -> Head:
     """The head is this node, so that the command runs beside it."""
-    head, address = os.environ["SLURMD_NODENAME"], "127.0.0.1"
-    if others := [name for name in names if name != head]:
-        stated = re.search(r"NodeAddr=(\S+)", _scontrol("show", "node", others[0]))
-        address = address_towards(socket.gethostbyname(stated[1] if stated else others[0]))
+    here, address = os.environ["SLURMD_NODENAME"], "127.0.0.1"
+    if others := [name for name in names if name != here]:
+        configured = re.search(r"NodeAddr=(\S+)", _scontrol("show", "node", others[0]))
+        address = address_towards(socket.gethostbyname(configured[1] if configured else others[0]))
     port, dashboard_port = free_ports(2)
-    return Plan(head, address, port, dashboard_port, secrets.token_hex(32))
+    return Head(here, address, port, dashboard_port, secrets.token_hex(32))
 
 
 @contextmanager
-def _nodes_running(plan: Plan, count: int) -> Iterator[subprocess.Popen[str]]:
+def _nodes_running(head: Head, count: int) -> Iterator[subprocess.Popen[str]]:
     # One task on each node, with all that the job holds there. The run itself deals with a node that ends.
     layout = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--whole", "--overlap"]
-    manner = ["--input=all", "--export=ALL", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
-    command = ["srun", *layout, *manner, sys.executable, "-m", "novadist.runtime.node"]
+    options = ["--input=all", "--export=ALL", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
+    command = ["srun", *layout, *options, sys.executable, "-m", "novadist.runtime.node"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as srun:
         assert srun.stdin is not None
         try:
-            srun.stdin.write(plan.line())
+            srun.stdin.write(head.to_json_line())
             srun.stdin.flush()
             yield srun
         finally:
@@ -64,7 +65,7 @@ def _nodes_running(plan: Plan, count: int) -> Iterator[subprocess.Popen[str]]:
             srun.terminate()  # it would wait for ever for a node that is cut off
 
 
-def _await_nodes(plan: Plan, count: int, srun: subprocess.Popen[str]) -> list[Node]:
+def _await_nodes(head: Head, count: int, srun: subprocess.Popen[str]) -> list[Node]:
     deadline = time.monotonic() + START_SECONDS
 
     def pause() -> None:
@@ -72,9 +73,9 @@ def _await_nodes(plan: Plan, count: int, srun: subprocess.Popen[str]) -> list[No
             raise NovadistError(f"Ray did not start on all {count} nodes. Their messages are above.")
         time.sleep(0.5)
 
-    while not head_listens(plan):
+    while not head_listens(head):
         pause()
-    with environment({"RAY_LOGGER_LEVEL": "ERROR"}), connected(f"{plan.address}:{plan.port}"):
+    with environment({"RAY_LOGGER_LEVEL": "ERROR"}), connected(f"{head.address}:{head.port}"):
         while len(nodes := cluster_nodes()) < count:
             pause()
     return nodes
@@ -113,14 +114,14 @@ def run(verb: str, arguments: list[str]) -> int:
         raise NovadistError("This runs inside a Slurm job. Submit it with: sbatch cluster/train.sbatch ...")
     signals = _Signals()
     names = _scontrol("show", "hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
-    plan = _plan(names)
-    settings = {"RAY_ADDRESS": f"{plan.address}:{plan.port}"} | (loopback_only() if len(names) == 1 else {})
-    with _nodes_running(plan, len(names)) as srun, ray_folder(plan.token) as folder, environment(settings):
-        nodes = _await_nodes(plan, len(names), srun)
+    head = _choose_head(names)
+    settings = {"RAY_ADDRESS": f"{head.address}:{head.port}"} | (loopback_only() if len(names) == 1 else {})
+    with _nodes_running(head, len(names)) as srun, ray_folder(head.token) as folder, environment(settings):
+        nodes = _await_nodes(head, len(names), srun)
         print(
             f"Ray runs on {', '.join(names)} with {sum(node.cores for node in nodes)} cores and "
-            f"{sum(node.gpus for node in nodes)} GPUs. Its dashboard is at 127.0.0.1:{plan.dashboard_port} on "
-            f"{plan.head}, and the token in {folder / 'token'}.",
+            f"{sum(node.gpus for node in nodes)} GPUs. Its dashboard is at 127.0.0.1:{head.dashboard_port} on "
+            f"{head.name}, and the token in {folder / 'token'}.",
             flush=True,
         )
         # First, so that the user's own value wins.

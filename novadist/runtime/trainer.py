@@ -1,70 +1,95 @@
-"""A job on a Ray cluster: started again when workers are lost, and never when the job itself is at fault."""
+"""Training a job on a Ray cluster: `fit` is the driver's part, and `_train_on_worker` each worker's."""
 
 import logging
 import threading
 import time
+from typing import Any
 
 from novadist.collectives import Collectives
 from novadist.errors import NovadistError
 from novadist.progress import Listener
 from novadist.runtime.cluster import cluster_nodes
+from novadist.runtime.environment import restore_home
+from novadist.runtime.logs import notices_to
 from novadist.runtime.preflight import check_nodes
 from novadist.runtime.resources import Share
-from novadist.training.checkpoints import Checkpoints
+from novadist.runtime.restarts import NodesChanged, RestartCounter, WorkersLost, classifying_errors
+from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.threads import sharing_cores
 from novadist.training.job import Job
-from novadist.training.stopping import Stopped
+from novadist.training.stopping import Stopped, announcing_stop, stoppable
 
 log = logging.getLogger(__name__)
 
 
-def _workers_to_be_had(job: Job, share: Share, stop: threading.Event) -> int:
+def _train_on_worker(job: Job, resources: Share, relay: Any) -> None:
+    restore_home()  # before any library that finds its cache on import
+    import ray.train.torch
+
+    from novadist.runtime.engines import train_here
+    from novadist.runtime.reporting import Reporter, follow_reports
+    from novadist.training.checkpoints import steps_observed_by
+
+    logging.getLogger().setLevel(logging.WARNING)  # or Ray copies each report into the run's log
+    context = ray.train.get_context()
+    ranks = Collectives(context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device())
+    with classifying_errors(ranks.rank), explaining_disk_errors(), sharing_cores(resources.cores):
+        if not ranks.leads:
+            follow_reports()
+            train_here(job, ranks)
+            return
+        with (
+            Reporter(relay) as reporter,
+            notices_to(reporter.send),
+            steps_observed_by(reporter.record_step),
+            stoppable(reporter.stop, reporter.send) as listener,
+        ):
+            train_here(job, ranks, listener)
+
+
+def _available_workers(job: Job, resources: Share, stop: threading.Event) -> int:
     """All of the job's if the cluster holds them, now or soon. Else as many as it does hold."""
     cluster = job.config.cluster
     deadline = time.monotonic() + cluster.wait_seconds
-    if share.workers_on(cluster_nodes()) < cluster.workers:
+    if resources.workers_on(cluster_nodes()) < cluster.workers:
         log.warning("A node is gone. Waiting up to %g s for another.", cluster.wait_seconds)
-    while (room := share.workers_on(cluster_nodes())) < cluster.workers and time.monotonic() < deadline:
+    while (capacity := resources.workers_on(cluster_nodes())) < cluster.workers and time.monotonic() < deadline:
         if stop.wait(1):
             break
-    if not room:
+    if not capacity:
         raise NovadistError("No node is left that can hold a worker. The same command continues on a new cluster.")
-    if room < cluster.workers:
-        log.warning("Going on with %d of %d workers.", room, cluster.workers)
-    return min(room, cluster.workers)
+    if capacity < cluster.workers:
+        log.warning("Going on with %d of %d workers.", capacity, cluster.workers)
+    return min(capacity, cluster.workers)
 
 
-def _say_if_busy(workers: int, share: Share) -> None:
+def _warn_if_busy(workers: int, resources: Share) -> None:
     import ray
 
     free = ray.available_resources()
-    if free.get("CPU", 0) < workers * share.cores or free.get("GPU", 0) < workers * share.gpu:
+    if free.get("CPU", 0) < workers * resources.cores or free.get("GPU", 0) < workers * resources.gpu:
         log.warning("Other jobs hold the cores or GPUs that this run needs. Waiting for them.")
 
 
 def fit(job: Job, share: Share, listener: Listener, stop: threading.Event | None = None) -> None:
     """Train to the end on the connected cluster. Any thread may call this, and any may set `stop`."""
-    from novadist.runtime.attempt import WorkersLost, attempt
+    from novadist.runtime.ray_train import run_workers
 
     stop = stop or threading.Event()
-    checkpoints = Checkpoints(job.folder, job.config.run.keep_checkpoints, Collectives())
-    reached, restarts = checkpoints.steps()[-1:], 0
-    _say_if_busy(job.config.cluster.workers, share)
+    restarts = RestartCounter(job.folder, job.config.cluster.restarts)
+    _warn_if_busy(job.config.cluster.workers, share)
+    # Ray Train restarts lost workers itself. This loop repeats only when the nodes change, or Ray fails.
     while not stop.is_set():
-        check_nodes(job.folder, [job])  # each time: a node may be new, and one that is lost shows here
-        workers = _workers_to_be_had(job, share, stop)
+        check_nodes(job.folder, [job])
+        workers = _available_workers(job, share, stop)
         if stop.is_set():
             break
         try:
-            return attempt(job, workers, share, listener, stop)
-        except WorkersLost as lost:
-            newest = checkpoints.steps()[-1:]
-            reached, restarts = newest, 1 + (restarts if newest == reached else 0)
-            if stop.is_set():
-                break
-            if restarts > job.config.cluster.restarts:
-                raise NovadistError(
-                    f"{lost} No restart is left (cluster.restarts={job.config.cluster.restarts}). If memory is short, "
-                    "raise train.accumulate or zero.stage. The same command continues from the last checkpoint."
-                ) from lost
-            log.warning("%s Starting the workers again.", lost)
+            with announcing_stop(stop):
+                return run_workers(_train_on_worker, job, workers, share, restarts, listener, stop)
+        except NodesChanged as change:
+            restarts = change.restarts
+        except WorkersLost as cause:
+            if not stop.is_set():
+                log.warning(restarts.add(cause))
     raise Stopped("Stopped, with no new checkpoint.")

@@ -1,4 +1,4 @@
-"""All that a run keeps as it goes, and takes up again after an interruption."""
+"""Saving and resuming a run. A checkpoint holds whole tensors, so it fits any number of workers."""
 
 import logging
 import re
@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,16 +23,35 @@ from novadist.storage.files import NewerFormatError, atomic, read_description, r
 from novadist.storage.paths import AnyPath, entries, on_disk, remove, sha256_of
 from novadist.storage.s3 import StoreError
 from novadist.training.engines.plain import MOMENTS, Engine
-from novadist.training.events import EventLog
+from novadist.training.events import MetricsLog
 from novadist.training.job import Job
 from novadist.training.learner import Learner
 from novadist.training.run_folder import VERSION as RUN_VERSION
-from novadist.training.run_folder import MetricsLog, Writer
+from novadist.training.run_folder import WriteToken
 from novadist.training.stopping import Stopped, stop_requested
 
 VERSION = 1
 PARTS = ("weights", "state", *MOMENTS)
 log = logging.getLogger(__name__)
+
+StepObserver = Callable[[dict[str, Any], AnyPath | None], None]
+_observer: ContextVar[StepObserver] = ContextVar("step_observer", default=lambda metrics, checkpoint: None)
+
+
+@contextmanager
+def steps_observed_by(observer: StepObserver) -> Iterator[None]:
+    """For a run that this thread trains, pass each step's metrics and its checkpoint's folder, if it has one."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+def checkpoint_steps(run_folder: AnyPath) -> list[int]:
+    """The steps of all checkpoints, intact or not, oldest first."""
+    names = (entry.name for entry in entries(run_folder / "checkpoints"))
+    return [int(found[1]) for name in names if (found := re.fullmatch(r"step-(\d+)", name))]
 
 
 def _digests(folder: AnyPath) -> dict[str, str]:
@@ -43,7 +63,7 @@ class Checkpoint:
     folder: AnyPath
     step: int
 
-    def is_whole(self) -> bool:
+    def is_intact(self) -> bool:
         try:
             described = read_description(self.folder, "checkpoint", VERSION)
             return bool(described["step"] == self.step and described["sha256"] == _digests(self.folder))
@@ -66,20 +86,17 @@ class Checkpoint:
 
 class Checkpoints:
     def __init__(self, run_folder: AnyPath, keep: int, ranks: Collectives) -> None:
-        self.folder, self.keep, self.ranks = run_folder / "checkpoints", keep, ranks
+        self.run_folder, self.keep, self.ranks = run_folder, keep, ranks
+        self.folder = run_folder / "checkpoints"
         self._damaged: list[int] = []
 
     def at(self, step: int) -> Checkpoint:
         return Checkpoint(self.folder / f"step-{step:09}", step)
 
-    def steps(self) -> list[int]:
-        """Of all checkpoints, whole or not, oldest first."""
-        return [int(found[1]) for entry in entries(self.folder) if (found := re.fullmatch(r"step-(\d+)", entry.name))]
-
     def newest_step(self) -> int:
-        """The step of the newest checkpoint that is whole, or 0."""
-        for step in reversed(self.steps()):
-            if self.at(step).is_whole():
+        """The step of the newest checkpoint that is intact, or 0."""
+        for step in reversed(checkpoint_steps(self.run_folder)):
+            if self.at(step).is_intact():
                 return step
             self._damaged.append(step)
             log.warning("The checkpoint %s is incomplete or damaged, and is passed over.", self.at(step).folder)
@@ -102,9 +119,9 @@ class Checkpoints:
                 save_file({name: tensor.cpu().contiguous() for name, tensor in tensors}, draft / f"{part}.safetensors")
             write_description(draft, "checkpoint", VERSION, {"step": step, "sha256": _digests(draft)})
         # Damaged ones must not count among those kept. Later ones are from a worker that was replaced as it wrote.
-        others = [found for found in self.steps() if found != step]
-        sound = [found for found in others if found < step and found not in self._damaged]
-        for stale in sorted(set(others) - set([*sound, step][-self.keep :])):
+        others = [found for found in checkpoint_steps(self.run_folder) if found != step]
+        intact = [found for found in others if found < step and found not in self._damaged]
+        for stale in sorted(set(others) - set([*intact, step][-self.keep :])):
             remove(self.at(stale).folder)
         self._damaged.clear()
 
@@ -115,10 +132,9 @@ class CheckpointManager:
     def __init__(self, job: Job, ranks: Collectives) -> None:
         self.job, self.ranks = job, ranks
         self.checkpoints = Checkpoints(job.folder, job.config.run.keep_checkpoints, ranks)
-        self.writer = Writer(job.folder) if ranks.leads else None
+        self.token = WriteToken(job.folder) if ranks.leads else None
         self.first_step = int(ranks.sum(torch.tensor(self.checkpoints.newest_step() if ranks.leads else 0)))
         self.metrics = MetricsLog(job.folder, self.first_step) if ranks.leads else None
-        self.events = EventLog(job.folder, self.first_step) if ranks.leads else None
         self._last_saved = time.monotonic()
 
     def start(self, learner: Learner, state: nn.Module, make_engine: Callable[[Learner], Engine]) -> Engine:
@@ -135,42 +151,45 @@ class CheckpointManager:
 
     @contextmanager
     def _writing(self, what: str) -> Iterator[None]:
-        place, then = f"{what} in {self.job.folder}", "the same command continues from the last checkpoint."
+        target = f"{what} in {self.job.folder}"
         try:
             with explaining_disk_errors():
                 yield
         except (OSError, SafetensorError) as error:
             if isinstance(error, DiskError) and isinstance(self.job.folder, Path):
-                reason = error.saying(place, "move the run's folder and change run.dir")
+                reason = error.saying(target, "move the run's folder and change run.dir")
             elif isinstance(error, DiskError):
-                reason = error.saying(f"{place}, by way of {tempfile.gettempdir()}", ANOTHER_TMPDIR)
+                reason = error.saying(f"{target}, by way of {tempfile.gettempdir()}", ANOTHER_TMPDIR)
             else:
-                reason = f"Could not write {place}: {error}"
-            raise NovadistError(f"{reason}\nOnce that is mended, {then}") from error
+                reason = f"Could not write {target}: {error}"
+            raise NovadistError(
+                f"{reason}\nOnce that is mended, the same command continues from the last checkpoint."
+            ) from error
 
     def _is_due(self, step: int) -> bool:
         run, age = self.job.config.run, time.monotonic() - self._last_saved
         ends_epoch = step % self.job.steps_per_epoch == 0
         return age >= 60 * run.checkpoint_minutes or (ends_epoch and age >= run.epoch_checkpoint_seconds)
 
-    def record(self, row: dict[str, Any], engine: Engine, state: nn.Module) -> None:
-        """Note a finished step, and write a checkpoint if one is due. Raises `Stopped` if asked to stop."""
-        step, last = row["step"], row["step"] == self.job.steps
-        if self.metrics and self.events:
-            with self._writing("metrics.jsonl"):
-                self.metrics.append(row)
-                self.events.append(row)
-        # Clocks differ and a request may reach only one rank, so the ranks vote.
-        due, stop = self.ranks.sum(torch.tensor([self._is_due(step), stop_requested()], dtype=torch.int32)).tolist()
-        if not (due or stop or last):
-            return
+    def _save(self, step: int, engine: Engine, state: nn.Module) -> AnyPath:
         with self._writing("a checkpoint"):
-            if self.writer and self.metrics and self.events:
-                self.writer.check()
+            if self.token and self.metrics:
+                self.token.check()
                 self.metrics.save()  # first, so that every checkpoint has its rows
-                self.events.save()
             self.checkpoints.save(step, engine, state.state_dict())
         self._last_saved = time.monotonic()
+        return self.checkpoints.at(step).folder
+
+    def record(self, row: dict[str, Any], engine: Engine, state: nn.Module) -> None:
+        """Log a finished step, and write a checkpoint if one is due. Raises `Stopped` if asked to stop."""
+        step, last = row["step"], row["step"] == self.job.steps
+        if self.metrics:
+            with self._writing("metrics.jsonl"):
+                self.metrics.append(row)
+        # Clocks differ and a request may reach only one rank, so the ranks vote.
+        due, stop = self.ranks.sum(torch.tensor([self._is_due(step), stop_requested()], dtype=torch.int32)).tolist()
+        checkpoint = self._save(step, engine, state) if due or stop or last else None
+        _observer.get()(row, checkpoint)
         if stop and not last:
             self.ranks.wait()  # the first rank to end takes the others with it, the writer too
             raise Stopped(f"Stopped with a checkpoint after step {step:,} of {self.job.steps:,}.")
@@ -181,15 +200,15 @@ class CheckpointManager:
 
     def publish(self, name: str, write: Callable[[Path], None]) -> None:
         """Have `write` make a file or folder at a local path, and put it in the run's folder unless it is there."""
-        place = self.job.folder / name
+        target = self.job.folder / name
         # A folder on S3 may be there in part, so it is written again.
-        if self.writer and not (place.exists() if isinstance(place, Path) else place.is_file()):
-            self.writer.check()
-            with self._writing(name), atomic(place, durable=True) as draft:
+        if self.token and not (target.exists() if isinstance(target, Path) else target.is_file()):
+            self.token.check()
+            with self._writing(name), atomic(target, durable=True) as draft:
                 write(draft)
 
     def finish(self, summary: dict[str, Any]) -> None:
-        if self.writer:
-            self.writer.check()
+        if self.token:
+            self.token.check()
             with self._writing("the summary"):
                 write_description(self.job.folder, "summary", RUN_VERSION, summary)

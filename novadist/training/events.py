@@ -1,16 +1,19 @@
-"""A run's metrics as TensorBoard reads them."""
+"""Writing each step's metrics to metrics.jsonl and for TensorBoard."""
 
+import json
 import time
 import uuid
 import weakref
+from itertools import islice
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from novadist.storage.files import AppendOnlyFile
+from novadist.storage.files import AppendOnlyFile, atomic
 from novadist.storage.paths import AnyPath
+from novadist.training.run_folder import METRICS
 
 
 class EventLog:
@@ -35,4 +38,27 @@ class EventLog:
         self._write(step=row["step"], summary=Summary(value=values))
 
     def save(self) -> None:
+        self._events.save()
+
+
+class MetricsLog:
+    """Both logs, cut back to the first `steps` rows: those after a checkpoint are about to be run again."""
+
+    def __init__(self, folder: AnyPath, steps: int) -> None:
+        self._rows = AppendOnlyFile(folder / METRICS)
+        # A new file, held open: a worker that has lost the folder then appends to one that nobody sees.
+        with atomic(self._rows.path) as draft, self._rows.path.open("rb") as old, draft.open("wb") as new:
+            new.writelines(line for line in islice(old, steps) if line.endswith(b"\n"))
+        self._file = self._rows.path.open("ab", buffering=0)
+        weakref.finalize(self, self._file.close)
+        self._events = EventLog(folder, steps)
+
+    def append(self, row: dict[str, Any]) -> None:
+        line = (json.dumps(row, ensure_ascii=False) + "\n").encode()
+        while line:  # a disk that fills up takes a part, and refuses only the next write
+            line = line[self._file.write(line) :]
+        self._events.append(row)
+
+    def save(self) -> None:
+        self._rows.save()
         self._events.save()

@@ -1,15 +1,13 @@
-"""The folder of a run: claiming it, and the record of its steps."""
+"""The folder of a run: claiming it, and the right to write in it."""
 
 import json
 import uuid
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 from novadist.errors import NovadistError
-from novadist.storage.files import AppendOnlyFile, atomic, read_description, remove_drafts, write_description
+from novadist.storage.files import atomic, read_description, remove_drafts, write_description
 from novadist.storage.lock import held
 from novadist.storage.paths import AnyPath, entries
 from novadist.training.format_1 import upgraded
@@ -60,41 +58,21 @@ def is_finished(folder: AnyPath) -> bool:
     return (folder / "summary.json").exists() and (folder / "model").exists()
 
 
-class Writer:
+class WriteToken:
     """The right to write a run's files, which the newest leading worker takes from the one before.
 
     The claim is the driver's. A worker can outlive its driver or be cut off from it, and still reach the folder.
     """
 
     def __init__(self, folder: AnyPath) -> None:
-        self._file, self._mark = folder / ".writer", uuid.uuid4().hex.encode()
+        self._file, self._token = folder / ".writer", uuid.uuid4().hex.encode()
         with atomic(self._file) as draft:
-            draft.write_bytes(self._mark)
+            draft.write_bytes(self._token)
 
     def check(self) -> None:
-        if self._file.read_bytes() != self._mark:
+        if self._file.read_bytes() != self._token:
             raise NovadistError("A newer start of this run has taken over its folder, so this one ends.")
 
 
 def read_metrics(folder: AnyPath) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (folder / METRICS).read_bytes().split(b"\n")[:-1]]
-
-
-class MetricsLog:
-    """metrics.jsonl, cut back to the first `steps` rows: those after a checkpoint are about to be run again."""
-
-    def __init__(self, folder: AnyPath, steps: int) -> None:
-        self._rows = AppendOnlyFile(folder / METRICS)
-        # A new file, held open: a worker that has lost the folder then appends to one that nobody sees.
-        with atomic(self._rows.path) as draft, self._rows.path.open("rb") as old, draft.open("wb") as new:
-            new.writelines(line for line in islice(old, steps) if line.endswith(b"\n"))
-        self._file = self._rows.path.open("ab", buffering=0)
-        weakref.finalize(self, self._file.close)
-
-    def append(self, row: dict[str, Any]) -> None:
-        line = (json.dumps(row, ensure_ascii=False) + "\n").encode()
-        while line:  # a disk that fills up takes a part, and refuses only the next write
-            line = line[self._file.write(line) :]
-
-    def save(self) -> None:
-        self._rows.save()

@@ -1,5 +1,9 @@
-"""Asking a run to stop: it finishes its step, writes a checkpoint and raises `Stopped`."""
+"""Stopping a run: it finishes its step, writes a checkpoint and raises `Stopped`.
 
+A signal or any thread sets a `StopRequest`. Training looks at it after each step, through `stop_requested`.
+"""
+
+import logging
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,6 +12,8 @@ from contextvars import ContextVar
 
 from novadist.errors import NovadistError
 from novadist.progress import Listener, Progress
+
+log = logging.getLogger(__name__)
 
 
 class Stopped(NovadistError):
@@ -34,18 +40,39 @@ def stop_requested() -> bool:
 
 @contextmanager
 def stoppable(request: threading.Event, listener: Listener) -> Iterator[Listener]:
-    """A run that this thread trains in the block heeds `request`. Give it the listener that this yields."""
+    """A run that this thread trains in the block obeys `request`. Give it the listener that this yields."""
 
-    def heed(progress: Progress) -> None:
+    def stop_between_chunks(progress: Progress) -> None:
         listener(progress)
         if progress.stage == "features" and request.is_set():
             raise Stopped("Stopped. The features computed so far are kept.")
 
     token = _request.set(request)
     try:
-        yield heed
+        yield stop_between_chunks
     finally:
         _request.reset(token)
+
+
+@contextmanager
+def announcing_stop(request: threading.Event) -> Iterator[None]:
+    """Log that a stop has begun. On a thread: if the signal reached Ray too, a call to Ray may hang until the end."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.is_set():
+            if request.wait(0.2):
+                log.info("Stopping after this step, with a checkpoint. Ctrl-C now stops without one.")
+                log.info("The same command continues from the last checkpoint.")
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
 
 
 @contextmanager

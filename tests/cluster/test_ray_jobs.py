@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from novadist.runtime.node import Plan, free_ports
+from novadist.runtime.node import Head, free_ports
 from tests.cluster.network import ADDRESSES, run
 from tests.runtime.runs import (
     ON_RAY,
@@ -34,8 +34,8 @@ LONG = (*PAPER, *ON_RAY, "train.epochs=6", "run.checkpoint_minutes=0", "cluster.
 class Cluster:
     def __init__(self, network):
         self.network, self.nodes = network, {}
-        self.plan = Plan("n1", ADDRESSES["n1"], *free_ports(2), secrets.token_hex(32))
-        self.url = f"http://127.0.0.1:{self.plan.dashboard_port}"
+        self.head = Head("n1", ADDRESSES["n1"], *free_ports(2), secrets.token_hex(32))
+        self.url = f"http://127.0.0.1:{self.head.dashboard_port}"
         # A user's virtual environment is active on the nodes, so `python` is novadist's.
         self.variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
@@ -46,7 +46,7 @@ class Cluster:
 
     def living_nodes(self):
         try:
-            found = self.get("/api/v0/nodes", self.plan.token)["data"]["result"]["result"]
+            found = self.get("/api/v0/nodes", self.head.token)["data"]["result"]["result"]
         except OSError:
             return 0
         return sum(node["state"] == "ALIVE" for node in found)
@@ -59,7 +59,7 @@ class Cluster:
             variables["RAY_worker_niceness"] = "15"  # as on a cluster that novadist did not start
             apart = {"stdin": subprocess.PIPE, "text": True, "start_new_session": True}  # as under Slurm
             self.nodes[name] = subprocess.Popen(words, env=variables, **apart)
-            self.nodes[name].stdin.write(self.plan.line())
+            self.nodes[name].stdin.write(self.head.to_json_line())
             self.nodes[name].stdin.flush()
         wait_until(lambda: self.living_nodes() == 2, process=self.nodes["n1"], pause=1)
 
@@ -72,7 +72,7 @@ class Cluster:
 
     def submit(self, words, *options, cwd=None):
         words = ["ray", "job", "submit", *options, "--", "python", "-m", "novadist.train", *words]
-        variables = {"RAY_ADDRESS": self.url, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.plan.token}
+        variables = {"RAY_ADDRESS": self.url, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.head.token}
         piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(words, env=self.variables | variables, cwd=cwd, **piped)
 
@@ -103,7 +103,7 @@ def outcome(submitted, status):
 
 
 def test_the_jobs_api_refuses_a_caller_without_the_token(cluster):
-    assert cluster.get("/api/jobs/", cluster.plan.token) is not None
+    assert cluster.get("/api/jobs/", cluster.head.token) is not None
     for token in (None, "0" * 64):
         with pytest.raises(urllib.error.HTTPError) as refusal:
             cluster.get("/api/jobs/", token)

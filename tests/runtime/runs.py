@@ -52,13 +52,13 @@ def arguments(recipe, overrides):
 
 
 def before_step(monkeypatch, step, action):
-    """Calls `action` once, just before the journal hears of `step`."""
+    """Calls `action` once, just before the checkpoint manager records `step`."""
     record, pending = CheckpointManager.record, [action]
 
-    def record_after_action(journal, row, *more):
+    def record_after_action(manager, row, *more):
         if row["step"] == step and pending:
             pending.pop()()
-        record(journal, row, *more)
+        record(manager, row, *more)
 
     monkeypatch.setattr(CheckpointManager, "record", record_after_action)
 

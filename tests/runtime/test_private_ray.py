@@ -12,9 +12,12 @@ from tests.runtime.runs import (
     ON_RAY,
     PAPER,
     arguments,
+    assert_identical,
     assert_same_losses,
     command,
+    job_of,
     marked_processes,
+    on_two_ranks,
     steps_done,
     trained,
     wait_until,
@@ -36,6 +39,11 @@ def assert_nothing_is_left(temp):
     assert [path.name for path in temp.iterdir() if not path.name.startswith("torchinductor")] == []
 
 
+def recorded_checkpoints(folder):
+    """Whether Ray Train's own record lists any."""
+    return any("step-0" in record.read_text() for record in folder.glob("checkpoints/*.json"))
+
+
 def test_two_workers_match_one_process_quietly_and_call_nobody(small_run, tmp_path, short_temp):
     audit = {"PYTHONPATH": str(Path(__file__).parent / "audit"), "AUDIT_LOG": str(tmp_path / "audit.log")}
     words = arguments(PAPER, small_run(tmp_path / "ray", *ON_RAY, f"data.cache_dir={tmp_path / 'cache'}"))
@@ -48,7 +56,9 @@ def test_two_workers_match_one_process_quietly_and_call_nobody(small_run, tmp_pa
     assert "Started a local Ray instance" in log
     assert "RayTrainWorker" in log
     assert "PlacementGroupCleaner" not in log
+    assert "Reporting training result" not in log
     assert "10/10" in err
+    assert [path.name for path in (tmp_path / "ray" / "checkpoints").iterdir()] == ["step-000000010"]
     shown = (out + err).replace(str(tmp_path), "")
     assert not [word for word in ("Ray", "ray.", "DeepSpeed", "INFO", "Warning", "pid=") if word in shown], shown
 
@@ -73,6 +83,21 @@ def test_a_damaged_clip_on_one_worker_ends_the_job_with_its_cause(small_run, cor
     assert f"error: The shard {shard} is damaged" in err
     assert "Traceback" not in err
     assert (tmp_path / "run" / "logs" / "train.log").read_text().count("Attempting to start training worker group") == 1
+    assert_nothing_is_left(short_temp)
+
+
+@pytest.mark.slow
+def test_ray_train_replaces_a_killed_worker_and_gets_the_checkpoints(small_run, tmp_path, short_temp):
+    recipe, folder = (*PAPER, *ON_RAY, "train.epochs=8", "run.checkpoint_minutes=0"), tmp_path / "ray"
+    with command(arguments(recipe, small_run(folder)), TMPDIR=str(short_temp)) as process:
+        wait_until(lambda: recorded_checkpoints(folder), process=process)
+        workers_among(marked_processes("TMPDIR", str(short_temp)))[-1].kill()
+        _, err = process.communicate()
+    assert process.returncode == 0, err
+    assert err.count("Starting the workers again") == 1
+    assert "Continuing from the checkpoint" in err
+    assert "[FailurePolicy] RETRY" in (folder / "logs" / "train.log").read_text()
+    assert_identical(folder, on_two_ranks(job_of(recipe, small_run(tmp_path / "undisturbed"))))
     assert_nothing_is_left(short_temp)
 
 

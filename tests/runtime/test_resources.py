@@ -1,14 +1,11 @@
-"""Sharing out a cluster, and when workers are started again. Ray's part is played by stand-ins."""
+"""Dividing a cluster's cores and GPUs among workers."""
 
 import pytest
 
 from novadist.errors import NovadistError
-from novadist.progress import ignore
-from novadist.runtime import attempt, trainer
 from novadist.runtime.resources import Node, Share, cluster_address, share_out
 from novadist.training.config import load_config
 from novadist.training.options import ClusterOptions
-from tests.runtime.runs import PAPER, job_of
 
 
 @pytest.mark.parametrize(
@@ -48,22 +45,3 @@ def test_a_dashboards_address_is_not_trained_on(monkeypatch):
 def test_offloading_needs_a_stage_that_splits():
     with pytest.raises(NovadistError, match=r"zero\.offload.*needs zero\.stage"):
         load_config(None, ["zero.stage=0", "zero.offload=true"])
-
-
-@pytest.mark.parametrize(("checkpoints", "starts"), [(0, 3), (5, 7)])
-def test_restarts_end_unless_the_run_gets_further(small_run, tmp_path, monkeypatch, checkpoints, starts):
-    started = []
-
-    def lose_workers(*_):
-        started.append(None)
-        if len(started) <= checkpoints:
-            (tmp_path / "checkpoints" / f"step-{len(started):09}").mkdir(parents=True)
-        raise attempt.WorkersLost("Worker 0 was killed.")
-
-    monkeypatch.setattr(attempt, "attempt", lose_workers)
-    monkeypatch.setattr(trainer, "cluster_nodes", lambda: [Node(1, 0)])
-    for name in ("check_nodes", "_say_if_busy"):
-        monkeypatch.setattr(trainer, name, lambda *_: None)
-    with pytest.raises(NovadistError, match=r"Worker 0 was killed\. No restart is left"):
-        trainer.fit(job_of(PAPER, small_run(tmp_path, "cluster.restarts=2")), Share(1, False), ignore)
-    assert len(started) == starts

@@ -74,7 +74,7 @@ def test_the_machine_counts_as_busy_while_threads_queue(monkeypatch):
     monkeypatch.setattr(threads, "_queued_seconds", lambda: {"1": clock.queued})
     is_busy, busy = Contention(), False
 
-    def share_busy(spinning, sleeping):
+    def busy_fraction(spinning, sleeping):
         """Over two minutes in which threads queue for these shares of the time."""
         nonlocal busy
         count = 0
@@ -83,11 +83,11 @@ def test_the_machine_counts_as_busy_while_threads_queue(monkeypatch):
             count += (busy := is_busy())
         return count / 480
 
-    assert share_busy(0.3, 1) == 0
+    assert busy_fraction(0.3, 1) == 0
     clock.queued += 0.25
-    assert share_busy(0.3, 1) == 0, "one burst is no sign"
-    assert share_busy(1, 1) > 0.9
-    assert share_busy(0.3, 1) < 0.06, "waking threads must not keep a quiet machine in the slower mode"
+    assert busy_fraction(0.3, 1) == 0, "one burst is no sign"
+    assert busy_fraction(1, 1) > 0.9
+    assert busy_fraction(0.3, 1) < 0.06, "waking threads must not keep a quiet machine in the slower mode"
 
 
 def test_the_kernel_tells_how_long_each_thread_has_queued():
@@ -107,7 +107,7 @@ def test_overlapping_blocks_leave_the_pools_as_they_were(two_threads):
 
 
 @pytest.fixture
-def heard(two_threads, monkeypatch):
+def pools_used(two_threads, monkeypatch):
     """The pools in every pass of the head, and whether the load was watched."""
     found, forward = set(), Head.forward
 
@@ -123,19 +123,19 @@ def heard(two_threads, monkeypatch):
 
 @pytest.mark.parametrize(("more", "expected"), [([], (2, True)), (["cluster.cores=1"], (1, False))])
 @pytest.mark.parametrize("verb", ["train", "tune"])
-def test_training_in_process_keeps_to_its_cores(small_run, tmp_path, heard, verb, more, expected):
+def test_training_in_process_keeps_to_its_cores(small_run, tmp_path, pools_used, verb, more, expected):
     (tmp_path / "space.yaml").write_text("space:\n  seed: [1]\n")
     recipe = PAPER if verb == "train" else (str(tmp_path / "space.yaml"),)
     assert main([verb, *arguments(recipe, small_run(tmp_path / "run", "train.max_steps=1", *more))]) == 0
-    assert heard == {expected}
+    assert pools_used == {expected}
 
 
 @pytest.mark.parametrize(("quota", "expected"), [(2, (2, True)), (1, (1, False))])
-def test_prediction_gives_way_and_keeps_to_the_quota(heard, monkeypatch, quota, expected):
+def test_prediction_gives_way_and_keeps_to_the_quota(pools_used, monkeypatch, quota, expected):
     monkeypatch.setattr(threads, "usable_cores", lambda: quota)
     novadist.load(SAMPLES / "model", "cpu").predict(SAMPLES / "dataset")
     assert main(["evaluate", str(SAMPLES / "model"), str(SAMPLES / "dataset")]) == 0
-    assert heard == {expected}
+    assert pools_used == {expected}
 
 
 @pytest.mark.parametrize(

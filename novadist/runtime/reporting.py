@@ -63,10 +63,11 @@ class Reporter:
         self._metrics: dict[str, Any] = {}
         self._checkpoints: deque[tuple[dict[str, Any], Path]] = deque(maxlen=1)
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread = threading.Thread(target=self._keep_reporting, daemon=True)
 
     def __enter__(self) -> "Reporter":
         self._thread.start()
+        threading.Thread(target=self._watch_for_stop, daemon=True).start()  # apart, since a report may block
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -81,25 +82,25 @@ class Reporter:
         if isinstance(checkpoint, Path):  # Ray takes only checkpoints in its own storage, which is never on S3
             self._checkpoints.append((metrics, checkpoint))
 
-    def _run(self) -> None:
+    def _keep_reporting(self) -> None:
         last_report, closed = -REPORT_SECONDS, False
         with suppress(ray.exceptions.RayError):  # the controller is ending the workers
             while not closed:
-                self._poll_stop()
                 closed = self._closed.wait(POLL_SECONDS)
                 urgent = closed or not all(map(_moves_bar_only, self._messages.copy()))
                 if urgent or time.monotonic() >= last_report + REPORT_SECONDS:
                     self._report()
                     last_report = time.monotonic()
 
-    def _poll_stop(self) -> None:
-        try:
-            if ray.get(self._relay.stop_requested.remote()):
+    def _watch_for_stop(self) -> None:
+        while not (self._closed.wait(POLL_SECONDS) or self.stop.is_set()):
+            try:
+                if ray.get(self._relay.stop_requested.remote()):
+                    self.stop.set()
+            except ray.exceptions.ActorUnavailableError:
+                pass  # a brief fault of the network
+            except ray.exceptions.RayError:
                 self.stop.set()
-        except ray.exceptions.ActorUnavailableError:
-            pass  # a brief fault of the network
-        except ray.exceptions.RayError:
-            self.stop.set()
 
     def _report(self) -> None:
         from ray.train import Checkpoint, CheckpointUploadMode, report

@@ -3,14 +3,13 @@
 import os
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from novadist.errors import NovadistError
 from novadist.runtime.cluster import on_node, private_folder, worker_nodes
 from novadist.runtime.environment import restore_home
 from novadist.starter import STARTER
-from novadist.storage.paths import AnyPath, entries, remove
+from novadist.storage.paths import AnyPath, entries, is_local, remove
 
 if TYPE_CHECKING:
     from novadist.training.config import Config
@@ -21,7 +20,7 @@ _SHARED = "an absolute path on a disk that all nodes mount, or an s3:// address"
 
 def _in_job_copy(path: AnyPath | None) -> bool:
     """Whether it lies in the copy of --working-dir that Ray makes for a job, and deletes after it."""
-    return isinstance(path, Path) and "/runtime_resources/working_dir_files/" in path.as_posix()
+    return is_local(path) and "/runtime_resources/working_dir_files/" in path.as_posix()
 
 
 def check_submission(config: "Config") -> None:

@@ -26,7 +26,7 @@ from novadist.runtime.environment import restore_home
 from novadist.runtime.reporting import POLL_SECONDS, Relay
 from novadist.runtime.resources import Share
 from novadist.runtime.restarts import NodesChanged, RestartCounter, WorkersLost, root_cause
-from novadist.storage.paths import AnyPath, scratch
+from novadist.storage.paths import AnyPath, is_local, scratch
 from novadist.training.stopping import Stopped
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class PrivateRayTrainer(TorchTrainer):
 @contextmanager
 def _experiment_folder(run_folder: AnyPath) -> Iterator[Path]:
     """Where Ray Train keeps its records. The checkpoints that are reported to it must lie there too."""
-    if not isinstance(run_folder, Path):
+    if not is_local(run_folder):
         with scratch("ray") as folder:  # on S3, one failed write of Ray's would end the run
             yield folder
         return

@@ -10,14 +10,12 @@ import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 
 from novadist.progress import Progress
-
-if TYPE_CHECKING:
-    from novadist.storage.paths import AnyPath
+from novadist.storage.paths import AnyPath, is_local
 
 POLL_SECONDS = 0.2
 REPORT_SECONDS = 1.0
@@ -77,9 +75,9 @@ class Reporter:
     def send(self, message: Message) -> None:
         self._messages.append(message)
 
-    def record_step(self, metrics: dict[str, Any], checkpoint: "AnyPath | None") -> None:
+    def record_step(self, metrics: dict[str, Any], checkpoint: AnyPath | None) -> None:
         self._metrics = metrics
-        if isinstance(checkpoint, Path):  # Ray takes only checkpoints in its own storage, which is never on S3
+        if is_local(checkpoint):  # Ray takes only checkpoints in its own storage, which is never on S3
             self._checkpoints.append((metrics, checkpoint))
 
     def _keep_reporting(self) -> None:

@@ -20,7 +20,7 @@ from novadist.collectives import Collectives
 from novadist.errors import NovadistError
 from novadist.storage.disk_errors import ANOTHER_TMPDIR, DiskError, explaining_disk_errors
 from novadist.storage.files import NewerFormatError, atomic, read_description, remove_drafts, write_description
-from novadist.storage.paths import AnyPath, entries, on_disk, remove, sha256_of
+from novadist.storage.paths import AnyPath, entries, is_local, on_disk, remove, sha256_of
 from novadist.storage.s3 import StoreError
 from novadist.training.engines.plain import MOMENTS, Engine
 from novadist.training.events import MetricsLog
@@ -156,7 +156,7 @@ class CheckpointManager:
             with explaining_disk_errors():
                 yield
         except (OSError, SafetensorError) as error:
-            if isinstance(error, DiskError) and isinstance(self.job.folder, Path):
+            if isinstance(error, DiskError) and is_local(self.job.folder):
                 reason = error.saying(target, "move the run's folder and change run.dir")
             elif isinstance(error, DiskError):
                 reason = error.saying(f"{target}, by way of {tempfile.gettempdir()}", ANOTHER_TMPDIR)
@@ -202,7 +202,7 @@ class CheckpointManager:
         """Have `write` make a file or folder at a local path, and put it in the run's folder unless it is there."""
         target = self.job.folder / name
         # A folder on S3 may be there in part, so it is written again.
-        if self.token and not (target.exists() if isinstance(target, Path) else target.is_file()):
+        if self.token and not (target.exists() if is_local(target) else target.is_file()):
             self.token.check()
             with self._writing(name), atomic(target, durable=True) as draft:
                 write(draft)

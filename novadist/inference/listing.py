@@ -13,7 +13,7 @@ from novadist.errors import NovadistError
 from novadist.preparation.sources.files import find_files, is_audio
 from novadist.preparation.sources.records import Record
 from novadist.preparation.sources.source import list_source
-from novadist.storage.paths import AnyPath
+from novadist.storage.paths import AnyPath, is_local
 from novadist.text import printable
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".tar", ".xlsx")
@@ -50,7 +50,7 @@ def recordings_in(path: AnyPath, warn: Callable[[str], None]) -> list[Recording]
 
 
 def _list_records(path: AnyPath) -> tuple[list[Record], list[str]]:
-    if not isinstance(path, Path):
+    if not is_local(path):
         raise NovadistError("no prepared dataset is there, and only those are read from S3")
     hidden: list[Path] = []
     files = list(find_files(path, hidden=hidden)) if path.is_dir() else []

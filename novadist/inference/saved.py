@@ -17,7 +17,7 @@ from torch import Tensor
 
 from novadist.data.signatures import Signatures
 from novadist.encoders.encoder import Encoder
-from novadist.encoders.hub import checkpoint_folder, weights_digest
+from novadist.encoders.hub import HubError, checkpoint_folder, download, weights_digest
 from novadist.encoders.pretrained import load_pretrained
 from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
@@ -101,14 +101,11 @@ def save_model(folder: Path, description: Description, weights: dict[str, Tensor
 
 
 def _from_hub(hub_id: str) -> Path:
-    from huggingface_hub import snapshot_download
-
     try:
-        return Path(str(snapshot_download(hub_id, allow_patterns=["model.json", WEIGHTS, LABELLED_AUDIO, STATISTICS])))
-    except Exception as error:  # the Hub's client raises its own, the HTTP library's and the system's errors
+        return download(hub_id, ["model.json", WEIGHTS, LABELLED_AUDIO, STATISTICS])
+    except HubError as error:
         raise NovadistError(
-            f"The model folder {hub_id} does not exist, and huggingface.co gave no model of that name "
-            f"({type(error).__name__})."
+            f"The model folder {hub_id} does not exist, and huggingface.co gave no model of that name ({error})."
         ) from error
 
 

@@ -1,5 +1,6 @@
 """Soft labels for target clips: the mixture's, corrected by what the other target clips vote (label propagation)."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,14 @@ NEIGHBOURS = 8
 ROUNDS = 20
 # As in a linear discriminant, a class's votes count from part of the way to those of its own members.
 MARGIN = 0.4
-# Speakers' means are taken out unless the speaker explains more than this share of the labels' variance.
-MOST_SPEAKER_SHARE = 0.55
+# Nothing of a speaker's mean is taken out once the speaker explains this share of the labels' variance.
+MOST_SPEAKER_SHARE = 1 / 3
+# A speaker's mean is shrunk as if by this many more clips at the corpus's mean. That of a few is mostly their emotions.
+SPEAKER_SHRINKAGE = 3
 # The weight and the ridge of the correction that given labels make.
-LABEL_WEIGHT, LABEL_RIDGE = 5.0, 0.5
+LABEL_WEIGHT, LABEL_RIDGE = 3.0, 0.5
+# How far the prior leans towards the given labels' classes. No further, since users may label one class alone.
+LABEL_PULL = 0.4
 FOLDS = 5
 # Scores are divided by ε times this, so they stay as they are at the paper's ε of 0.05.
 COST_SCALE = 20.0
@@ -44,11 +49,11 @@ def _speaker_sums(values: Tensor, speaker: np.ndarray) -> tuple[Tensor, Tensor]:
     return sums[number], torch.from_numpy(counts).to(values)[number, None]
 
 
-def centre_speakers(features: Tensor, speaker: np.ndarray) -> Tensor:
-    """Features less their speaker's departure from the mean. A clip with no speaker (-1) is left as it is."""
+def centre_speakers(features: Tensor, speaker: np.ndarray, strength: float = 1.0) -> Tensor:
+    """Features less `strength` times their speaker's offset. A clip with no speaker (-1) is left as it is."""
     sums, counts = _speaker_sums(features - features.mean(0), speaker)
-    # Shrunk by one clip, or a speaker with a single clip would be left with nothing.
-    return features - sums / (counts + 1) * torch.from_numpy(speaker >= 0).to(features)[:, None]
+    offsets = sums / (counts + SPEAKER_SHRINKAGE) * torch.from_numpy(speaker >= 0).to(features)[:, None]
+    return features - strength * offsets
 
 
 def speaker_share(labels: Tensor, speaker: np.ndarray) -> float:
@@ -95,30 +100,34 @@ class Voters(NamedTuple):
         features = features / features.square().mean().sqrt().clamp_min(1e-12)
         return Voters(mixture, features, vote_matrix(features), shares, options)
 
-    def _assign(self, scores: Tensor, found: Tensor) -> Tensor:
+    def _assign(self, scores: Tensor, prior: Tensor, found: Tensor) -> Tensor:
         """Stated shares are met by optimal transport. Estimated ones are only a prior."""
         options, epsilon = self.options, COST_SCALE * self.options.epsilon
         if self.shares is None:
-            return ((scores + self.mixture.log_likelihoods(found) + self.mixture.prior(found).log()) / epsilon).softmax(
-                1
-            )
+            return ((scores + self.mixture.log_likelihoods(found) + prior.log()) / epsilon).softmax(1)
         cost = -(scores + self.mixture.log_likelihoods(self.shares))
         return sinkhorn(cost, self.shares, epsilon, options.iterations, options.strictness) * len(cost)
 
     def _vote(self, labels: Tensor | None, given: Tensor, correction: Tensor) -> Tensor:
         classes, known = len(self.mixture.means), given >= 0
+        answers, base = one_hot(given[known], classes).to(correction), correction + self.mixture.anchor()
         shares = self.mixture.estimate_shares() if self.shares is None else self.shares
         # Where one emotion dominates, the clusters are speakers and sentences, and votes would split it among them.
         variety = float((1 - shares.square().sum()) / (1 - 1 / classes))
         weight = self.options.vote_weight * variety ** (2 * self.mixture.trust)
-        rising, labels = labels is None, self._assign(correction, shares) if labels is None else labels
+        rising = labels is None
+        if labels is None:
+            labels = self._assign(base, self.mixture.prior(shares), shares)
         for number in range(1, ROUNDS + 1):
-            labels[known] = one_hot(given[known], classes).to(labels)
+            labels[known] = answers
             found = floored(labels.mean(0))
             votes = self.votes @ (labels - found) / (classes * found) ** 0.25
             votes = votes - MARGIN * (labels * votes).mean(0) / found
-            labels = self._assign(correction + weight * min(1, 2 * number / ROUNDS if rising else 1) * votes, found)
-        labels[known] = one_hot(given[known], classes).to(labels)
+            prior = self.mixture.prior(found)
+            if len(answers):
+                prior = prior.lerp(answers.mean(0), LABEL_PULL)
+            labels = self._assign(base + weight * min(1, 2 * number / ROUNDS if rising else 1) * votes, prior, found)
+        labels[known] = answers
         return labels
 
     def unsupervised(self) -> Tensor:
@@ -129,10 +138,11 @@ class Voters(NamedTuple):
     def corrected(self, labels: Tensor, given: Tensor) -> Tensor:
         """The `unsupervised` labels after `given` (clips,), which has a class or -1.
 
-        Only what those get wrong is spread, to clips with like features or the same label. So a label that agrees
-        changes nothing, and cannot spread along a sentence that all speakers read.
+        Only what those get wrong is spread, to clips with like features, a like point on the class axes or the same
+        label. So a label that agrees cannot spread along a sentence that all speakers read.
         """
-        known, alike = given >= 0, torch.cat([normalize(self.features), labels], dim=1)
+        points = self.mixture.points / self.mixture.points.norm(dim=1).mean().clamp_min(1e-12)
+        known, alike = given >= 0, torch.cat([normalize(self.features), points, labels], dim=1)
         kernel, mistakes = alike @ alike[known].T, one_hot(given[known], labels.shape[1]) - labels[known]
         ridge = LABEL_RIDGE * torch.eye(len(mistakes)).to(kernel)
         correction = LABEL_WEIGHT * kernel @ torch.linalg.solve(kernel[known] + ridge, mistakes)
@@ -147,21 +157,24 @@ class Voters(NamedTuple):
 def solve(
     mixture: Mixture, features: Tensor, speaker: np.ndarray, always: bool, shares: Tensor | None, options: AdaptOptions
 ) -> tuple[Voters, Tensor]:
-    """The voters and their `unsupervised` labels, with speakers' means taken out where that helps, or `always`.
+    """The voters and their `unsupervised` labels, with speakers' means taken out as far as that helps, or `always`.
 
     A speaker's mean is the voice if speakers show several emotions, and the emotion itself if each shows one.
     """
+    strength = 1.0
     if not always:
         voters = Voters.of(mixture, features, shares, options)
-        if speaker_share(labels := voters.unsupervised(), speaker) > MOST_SPEAKER_SHARE:
+        labels = voters.unsupervised()
+        strength -= (max(speaker_share(labels, speaker), 0) / MOST_SPEAKER_SHARE) ** 4
+        if strength <= 0:
             return voters, labels
-    centred = mixture._replace(points=centre_speakers(mixture.points, speaker))
-    voters = Voters.of(centred, centre_speakers(features, speaker), shares, options)
+    centred = mixture._replace(points=centre_speakers(mixture.points, speaker, strength))
+    voters = Voters.of(centred, centre_speakers(features, speaker, strength), shares, options)
     return voters, voters.unsupervised()
 
 
 def expected_accuracy(mixture: Mixture, labels: Tensor) -> float:
-    """The share of `labels` that are right, guessed from how far their classes lie apart and from the largest's share.
+    """The share of `labels` that are right, guessed from the classes' separation, their balance and the clips' count.
 
     The logistic curve was fitted to the corpora of docs/results.md, whole and skewed, from three kinds of source.
     """
@@ -169,5 +182,6 @@ def expected_accuracy(mixture: Mixture, labels: Tensor) -> float:
     explained = labels @ (labels.T @ points / (labels.sum(0)[:, None] + 1e-3))
     separation = explained.square().sum() / (points - explained).square().sum().clamp_min(1e-12)
     # Far from the source, the axes show less of what sets the classes apart.
-    odds = -5.5 + 2.6 * separation / max(mixture.nearness, 0.25) ** 0.5 + 6.75 * labels.mean(0).max()
+    odds = -8.8 + 2.35 * separation / max(mixture.nearness, 0.25) ** 0.5 + 6.6 * labels.mean(0).max()
+    odds += 0.7 * math.log(min(len(labels), 1000))  # no corpus of the fit was larger
     return 1 / classes + (1 - 1 / classes) * float(odds.sigmoid())

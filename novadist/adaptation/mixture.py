@@ -19,6 +19,8 @@ KEPT_OFFSET = 0.5
 # Estimated shares lean this far towards equal ones, with no trust and with full trust.
 EQUAL_PULL = (0.5, 0.1)
 ROUNDS = 12
+# At this many clips, the source's own classifier counts as much as the mixture does.
+ANCHOR_CLIPS = 100
 
 
 def least_clips(has_source: bool) -> int:
@@ -55,6 +57,12 @@ class Mixture(NamedTuple):
         offset, factor, noise = self.parameters(shares)
         means = factor * self.means
         return ((self.points - offset) @ means.T - means.square().sum(1) / 2) / noise.clamp_min(1e-300)
+
+    def anchor(self) -> Tensor:
+        """The source's own logits (clips, classes), as a prior that a few clips cannot overturn and many can."""
+        logits = self.points @ self.means.T - self.means.square().sum(1) / 2
+        scale = (self.points.var(0, correction=0).mean() * self.means.square().sum(1).mean()).sqrt().clamp_min(1e-12)
+        return self.trust * (ANCHOR_CLIPS / len(logits)) ** 2 * logits / scale
 
     def prior(self, shares: Tensor) -> Tensor:
         pull = EQUAL_PULL[0] + (EQUAL_PULL[1] - EQUAL_PULL[0]) * self.trust

@@ -104,6 +104,27 @@ def test_speakers_are_centred_only_if_they_show_several_emotions(one_emotion_eac
     assert (accuracy(forced, truth) < 0.6) == one_emotion_each
 
 
+def test_a_small_target_stays_near_the_sources_classifier():
+    losses = []
+    for seed in range(20):
+        mixture, _, truth = clustered([8] * 4, seed, noise=0.45)
+        unrelated = clustered([16, 16], seed + 100)[1]  # two clusters that are no emotions
+        losses.append(accuracy(nearest(mixture), truth) - accuracy(voted(mixture, unrelated.roll(4, 0)), truth))
+    assert np.mean(losses) < 0.02
+
+
+def test_a_speakers_few_clips_keep_most_of_their_emotion():
+    features, speaker = torch.tensor([[1.0], [1.0], [-1.0], [-1.0]]), np.array([0, 0, 1, -1])
+    assert votes.centre_speakers(features, speaker)[:, 0].tolist() == pytest.approx([0.6, 0.6, -0.75, -1])
+
+
+def test_labels_of_one_class_alone_do_not_take_over():
+    mixture, features, truth = clustered([80] * 3, noise=0.7)
+    voters = votes.Voters.of(mixture, features, None, AdaptOptions())
+    labels, given = voters.unsupervised(), torch.where(torch.arange(240) < 10, truth, -1)
+    assert accuracy(voters.corrected(labels, given), truth) >= accuracy(labels, truth) - 0.01 > 0.8
+
+
 def test_a_few_labels_overrule_a_source_that_points_the_wrong_way():
     mixture, features, truth = clustered([60, 60, 60])
     voters = votes.Voters.of(mixture._replace(means=mixture.means.roll(1, 0)), features, None, AdaptOptions())

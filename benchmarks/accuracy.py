@@ -137,7 +137,8 @@ class Bench:
         folder = self.work / (f"starter-without-{target}" if target in CORPORA else "starter")
         with FileLock(f"{folder}.lock"):
             if not folder.exists():
-                build({name: self.dataset(name) for name in CORPORA if name != target}, folder)
+                sources = {name: self.dataset(name) for name in CORPORA if name != target}
+                build(sources, folder, {"train.precision": "auto"})  # shares the other runs' cached features
         return folder
 
     @contextmanager

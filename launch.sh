@@ -40,15 +40,16 @@ find_python() {
 }
 
 install() {
-  # The copy of pyproject.toml marks an install that finished, and shows when it is out of date.
-  cmp -s "$root/pyproject.toml" "$venv/installed.toml" && return
+  # The copy of the requirements marks an install that finished, and shows when it is out of date.
+  requirements=("$root/pyproject.toml" "$root/constraints.txt")
+  cat "${requirements[@]}" | cmp -s - "$venv/installed.txt" && return
   echo "Installing novadist in $venv. The first time takes a few minutes and about 7 GB." >&2
   if [ ! -x "$venv/bin/pip" ]; then
     python=$(find_python)
     "$python" -m venv "$venv"
   fi
-  "$venv/bin/python" -m pip install --quiet --editable "${root}[dev]"
-  cp "$root/pyproject.toml" "$venv/installed.toml"
+  "$venv/bin/python" -m pip install --quiet --constraint "$root/constraints.txt" --editable "${root}[dev]"
+  cat "${requirements[@]}" >"$venv/installed.txt"
 }
 
 setup() {

@@ -5,10 +5,10 @@ FROM python:3.12-slim
 
 # KubeRay's health probes call wget. PyTorch's wheels bring CUDA's libraries, so the node needs only a driver.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
-COPY pyproject.toml README.md LICENSE /src/
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY configs /src/configs
 COPY novadist /src/novadist
-RUN pip install --no-cache-dir /src && rm -rf /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt /src && rm -rf /src
 
 RUN useradd --create-home --uid 1000 ray
 USER 1000

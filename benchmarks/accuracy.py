@@ -71,7 +71,6 @@ HARDER = {
         "classes": CLASSES,
     },
     "unheard speakers": {"overrides": ("data.target_split=train",), "split": "heldout"},
-    "24 clips": {"most_clips": 24},
     "50 clips": {"most_clips": 50},
 }
 PAPER = ("adapt.method=nova", "adapt.class_shares=source", "adapt.strictness=1", "adapt.transport_weight=1")

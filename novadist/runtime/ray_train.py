@@ -17,6 +17,7 @@ from pyarrow.fs import LocalFileSystem
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError, UserCallback
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.constants import CHECKPOINT_MANAGER_SNAPSHOT_FILENAME, VALIDATE_STORAGE_MARKER_FILENAME
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from novadist.errors import NovadistError
@@ -102,8 +103,8 @@ def _experiment_folder(run_folder: AnyPath) -> Iterator[Path]:
 
     def delete_records() -> None:
         """Ray would refuse to start from a record that lists a checkpoint which has been deleted since."""
-        for file in filter(Path.is_file, folder.glob("*")):
-            file.unlink()
+        for name in (CHECKPOINT_MANAGER_SNAPSHOT_FILENAME, VALIDATE_STORAGE_MARKER_FILENAME):
+            (folder / name).unlink(missing_ok=True)
 
     delete_records()
     try:

@@ -24,7 +24,7 @@ def test_arguments_arrive_as_they_were_typed(tmp_path, words, expected):
     program.parent.mkdir(parents=True)
     program.write_text('#!/bin/sh\nprintf "%s\\n" "${0##*/}" "$@"\n')
     program.chmod(0o755)
-    for same in ("pyproject.toml", ".venv/installed.toml"):  # so that nothing is installed
+    for same in ("pyproject.toml", "constraints.txt", ".venv/installed.txt"):  # so that nothing is installed
         (tmp_path / same).touch()
     said = subprocess.run([tmp_path / "launch.sh", *words], capture_output=True, text=True, check=True).stdout
     assert said.splitlines() == [word.format(root=tmp_path) for word in expected]

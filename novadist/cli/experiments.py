@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from novadist.sweeps.trial import Trial
 
 
-def add_experiment(parser: argparse.ArgumentParser, sections: str) -> None:
+def add_experiment_arguments(parser: argparse.ArgumentParser, sections: str) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help=f"training keys, and {sections}")
     parser.add_argument("--check", action="store_true", help="check the settings, data and encoders, and stop")
 
 
-def conduct(experiment: "Experiment", plan: str, only_check: bool, conclude: Callable[[list["Trial"]], int]) -> int:
+def run_experiment(
+    experiment: "Experiment", plan: str, only_check: bool, conclude: Callable[[list["Trial"]], int]
+) -> int:
     """`conclude` gets the trials, and returns the exit status."""
     from novadist.cli.tables import lines
     from novadist.sweeps.launch import check_experiment, run_trials

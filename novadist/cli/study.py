@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from novadist.cli.experiments import add_experiment, conduct
+from novadist.cli.experiments import add_experiment_arguments, run_experiment
 
 if TYPE_CHECKING:
     from novadist.sweeps.trial import Trial
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="main, ablations, sensitivity, verbal, noise, default-ablations, or a YAML file",
     )
-    add_experiment(
+    add_experiment_arguments(
         parser,
         "study.data (the folder of prepared datasets), study.sources, study.targets, study.encoders, study.seeds, "
         "study.variants and study.parallel",
@@ -38,9 +38,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(table([results.header, *results.rows], results.left), printable(results.caption), sep="\n")
         print(lines(f"Tables: {study.folder / 'results.md'}, .csv and .tex", f"Report: {study.folder / 'report.html'}"))
         if failed := [trial for trial in trials if trial.error]:
-            told = f"{len(failed)} of {len(trials)} runs failed, and the same command tries them again. The first:"
-            print(lines(f"error: {told}", failed[0].error), file=sys.stderr)
+            summary = f"{len(failed)} of {len(trials)} runs failed, and the same command tries them again. The first:"
+            print(lines(f"error: {summary}", failed[0].error), file=sys.stderr)
         return 1 if failed else 0
 
     plan = f"{study.count} runs of the variants {printable(', '.join(study.variants))}."
-    return conduct(study, plan, arguments.check, conclude)
+    return run_experiment(study, plan, arguments.check, conclude)

@@ -4,7 +4,7 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from novadist.cli.experiments import add_experiment, conduct
+from novadist.cli.experiments import add_experiment_arguments, run_experiment
 
 if TYPE_CHECKING:
     from novadist.sweeps.trial import Trial
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=os.environ.get("NOVADIST_CONFIG"),
         help="default (four encoders), quick, a training recipe to sweep over the default space, or a YAML file",
     )
-    add_experiment(
+    add_experiment_arguments(
         parser,
         "sweep.search=grid|random|optuna, sweep.trials, sweep.rungs, sweep.reduction, sweep.parallel and "
         "space.KEY=[A,B]. One value for a swept key pins it",
@@ -48,4 +48,4 @@ def run(arguments: argparse.Namespace) -> int:
     stopping = "with ASHA" if sweep.options.rungs else "each to its end"
     plan = [f"{sweep.count} trials by {sweep.options.search} search, {stopping}:"]
     plan += [f"  {key}: {axis}" for key, axis in sweep.space.items()]
-    return conduct(sweep, "\n".join(plan), arguments.check, conclude)
+    return run_experiment(sweep, "\n".join(plan), arguments.check, conclude)

@@ -1,32 +1,28 @@
-"""From a sweep or a study to its finished trials."""
+"""From a sweep or a study to its finished trials, in this process or on Ray."""
 
 import sys
 from functools import partial
 
-from novadist.progress import Progress
 from novadist.runtime.cluster import cluster_nodes, connected
 from novadist.runtime.launch import shown_on
 from novadist.runtime.logs import output_to
 from novadist.runtime.preflight import check_nodes, check_submission
 from novadist.runtime.resources import Node, Share, cluster_address, share_out, this_machine
-from novadist.sweeps.dispatch import Dispatcher, is_complete
 from novadist.sweeps.experiment import Experiment
-from novadist.sweeps.tasks import Task
 from novadist.sweeps.trial import Trial
-from novadist.sweeps.trial_store import read_trials
-from novadist.sweeps.worker import carry_out
+from novadist.sweeps.trial_store import TrialStore
+from novadist.sweeps.worker import Task, cache_features, run_trial, train
 from novadist.threads import sharing_cores
 from novadist.training.stopping import Stopped, StopRequest, signals_setting
 
 
-def divide(experiment: Experiment, nodes: list[Node], place: str) -> tuple[Share, int]:
-    """Each worker's share, and the room for workers. Many narrow trials get more done than few wide ones."""
-    cluster = experiment.base.cluster
-    widest = max(job.config.cluster.workers for job in experiment.probes)
-    gpu = share_out(cluster.model_copy(update={"workers": widest}), nodes, place).gpu
-    wanted = widest * min(experiment.count, experiment.parallel or experiment.count)
-    room = min(wanted, Share(cluster.cores or 1, gpu).workers_on(nodes))
-    return share_out(cluster.model_copy(update={"workers": room}), nodes, place), room
+def allocate(experiment: Experiment, nodes: list[Node], description: str) -> tuple[Share, int]:
+    """Each worker's resources, and how many workers run at a time. Many narrow trials beat few wide ones."""
+    cluster, per_trial = experiment.base.cluster, experiment.workers_per_trial
+    gpu = share_out(cluster.model_copy(update={"workers": per_trial}), nodes, description).gpu
+    wanted = per_trial * min(experiment.count, experiment.parallel or experiment.count)
+    workers = min(wanted, Share(cluster.cores or 1, gpu).workers_on(nodes))
+    return share_out(cluster.model_copy(update={"workers": workers}), nodes, description), workers
 
 
 def check_experiment(experiment: Experiment) -> None:
@@ -34,52 +30,48 @@ def check_experiment(experiment: Experiment) -> None:
     check_submission(experiment.base)
     experiment.identity()
     if cluster_address(experiment.base.cluster) is None:
-        divide(experiment, [this_machine()], "this machine")
+        allocate(experiment, [this_machine()], "this machine")
 
 
-def _in_process(experiment: Experiment, stop: StopRequest) -> Dispatcher:
-    from novadist.sweeps.asha import Scheduler
-
-    def goes_on(order: Task, step: int, score: float) -> bool:
-        dispatcher.checked(order, step, score)
-        return scheduler.goes_on(order.number, order.checks[step], score)
-
-    def hear(progress: Progress) -> None:
-        dispatcher.show(f"{progress.stage} {progress.done}/{progress.total}")
-
-    share = share_out(experiment.base.cluster, [this_machine()], "this machine")
-    with sharing_cores(experiment.base.cluster.cores), shown_on(sys.stderr, repeats=False) as listener:
-        dispatcher = Dispatcher(experiment, 1, listener)
-        scheduler = Scheduler(experiment.halving, dispatcher.trials)
-        while not stop.is_set() and (order := dispatcher.next_order()):
-            if outcome := carry_out(order, share, stop, hear, partial(goes_on, order)):
-                dispatcher.ended(order, outcome)
-    return dispatcher
+def _in_process(store: TrialStore, stop: StopRequest) -> None:
+    experiment, cluster = store.experiment, store.experiment.base.cluster
+    share = share_out(cluster, [this_machine()], "this machine")
+    with sharing_cores(cluster.cores), shown_on(sys.stderr, repeats=False) as listener:
+        store.report_to(listener)
+        if store.has_trials_left:
+            tasks = [Task(job.config, job.encoder) for job in experiment.feature_jobs()]
+            cache_features(tasks, 0, 1, share, stop, store.show_progress)
+        while not stop.is_set() and (task := store.start_next()):
+            if outcome := run_trial(task, share, stop, store.show_progress, partial(store.passes_rung, task)):
+                store.end(task.trial, outcome)
+        if not stop.is_set() and (task := store.best_model_task()):
+            train(task, share, stop, store.show_progress)
 
 
-def _under_ray(experiment: Experiment, stop: StopRequest) -> Dispatcher:
+def _under_ray(store: TrialStore, stop: StopRequest) -> None:
+    experiment = store.experiment
     log, address = experiment.folder / "logs" / f"{experiment.kind}.log", cluster_address(experiment.base.cluster)
     with output_to(log) as terminal, shown_on(terminal, repeats=False) as listener, connected(address):
-        from novadist.sweeps.tuner import run_on_tune
+        from novadist.sweeps.tuner import run_on_ray
 
         check_nodes(experiment.folder, experiment.probes)
-        share, room = divide(experiment, cluster_nodes(), "the cluster")
-        dispatcher = Dispatcher(experiment, room, listener)
-        run_on_tune(dispatcher, share, stop)
-    return dispatcher
+        share, workers = allocate(experiment, cluster_nodes(), "the cluster")
+        store.report_to(listener)
+        run_on_ray(store, share, workers, stop)
 
 
 def run_trials(experiment: Experiment, stop: StopRequest) -> list[Trial]:
     """Run or continue an experiment whose folder is claimed. Raises `Stopped` once `stop` is set."""
-    trials = read_trials(experiment.folder)
-    if is_complete(experiment, trials):
-        return trials
-    with signals_setting(stop):
-        dispatcher = (_in_process if experiment.base.cluster.launcher == "inprocess" else _under_ray)(experiment, stop)
-    done = {trial.number for trial in dispatcher.trials if trial.is_over}
-    if dispatcher.error:
-        raise dispatcher.error
+    store = TrialStore(experiment)
+    if store.is_complete:
+        return store.trials
+    try:
+        with signals_setting(stop):
+            (_in_process if experiment.base.cluster.launcher == "inprocess" else _under_ray)(store, stop)
+    except Stopped:
+        stop.set()
     if stop.is_set():
-        raise Stopped(f"Stopped with {len(done)} of {experiment.count} trials done.")
-    dispatcher.drop_checkpoints(done)
-    return dispatcher.trials
+        done = sum(trial.is_over for trial in store.trials)
+        raise Stopped(f"Stopped with {done} of {experiment.count} trials done.")
+    store.delete_checkpoints()
+    return store.trials

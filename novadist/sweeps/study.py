@@ -12,15 +12,14 @@ from pydantic import Field
 from novadist.errors import NovadistError
 from novadist.options import Listed, Location, Options
 from novadist.storage.paths import AnyPath, as_path
-from novadist.sweeps.experiment import Experiment
-from novadist.sweeps.files import find, read_layers, with_recipe, without_nulls
+from novadist.sweeps.experiment import Experiment, find_file, read_settings, with_recipe, without_nulls
 from novadist.sweeps.trial import Trial
 from novadist.training.config import Config, checked, validate
 from novadist.training.format_1 import as_begun, downgraded, stored_identity
 from novadist.training.scored_sets import check_target_is_scored
 
 AXES = ("source", "target", "encoder", "variant", "seed")
-# An override of one of these keys replaces the study's list.
+# An override of one of these keys repaths the study's list.
 _LISTS = {"data.source": "sources", "data.target": "targets", "encoder.name": "encoders", "seed": "seeds"}
 
 
@@ -51,7 +50,9 @@ class Study(Experiment):
         for name in (*_LISTS.values(), "variants"):
             if len(set(getattr(options, name))) < len(getattr(options, name)):
                 raise NovadistError(f"study.{name} holds one entry twice.")
-        pairs = [pair for pair in product(options.sources, options.targets) if len(set(map(self._place, pair))) > 1]
+        pairs = [
+            pair for pair in product(options.sources, options.targets) if len(set(map(self._dataset_path, pair))) > 1
+        ]
         if not pairs:
             raise NovadistError("The study's only source is also its only target.")
         rest: list[Sequence[Any]] = [options.encoders or [None], list(variants), options.seeds]
@@ -59,22 +60,22 @@ class Study(Experiment):
         super().__init__(variants[self.reference], count, options.parallel)
         self.cells = [dict(zip(AXES, (*pair, *more), strict=True)) for pair, *more in product(pairs, *rest)]
 
-    def _place(self, name: str) -> AnyPath:
-        place = as_path(name)
-        by_name = isinstance(place, Path) and not place.expanduser().is_absolute()
-        return self.options.data / name if by_name else place
+    def _dataset_path(self, name: str) -> AnyPath:
+        path = as_path(name)
+        by_name = isinstance(path, Path) and not path.expanduser().is_absolute()
+        return self.options.data / name if by_name else path
 
     def next_values(self, trials: Sequence[Trial]) -> dict[str, Any]:
         return self.cells[len(trials)]
 
     def config(self, values: dict[str, Any]) -> Config:
-        places = {f"data.{role}": str(self._place(values[role])) for role in ("source", "target")}
+        paths = {f"data.{role}": str(self._dataset_path(values[role])) for role in ("source", "target")}
         encoder = {"encoder.name": values["encoder"]} if values["encoder"] else {}
-        return self.variants[values["variant"]].changed(places | encoder | {"seed": values["seed"]})
+        return self.variants[values["variant"]].changed(paths | encoder | {"seed": values["seed"]})
 
     def probed_configs(self) -> list[Config]:
         names = dict.fromkeys([*self.options.sources, *self.options.targets])
-        if missing := [name for name in names if not self._place(name).exists()]:
+        if missing := [name for name in names if not self._dataset_path(name).exists()]:
             raise NovadistError(
                 f"The study needs the prepared datasets {', '.join(missing)}, and study.data={self.options.data} "
                 "lacks them. Name their folder with study.data=DIR, or choose others with data.source=DIR and "
@@ -97,9 +98,9 @@ class Study(Experiment):
         )
 
 
-def _variant(name: str, given: Any, shared: dict[str, Any], pinned: dict[str, Any], folder: Path) -> Config:
+def _variant(name: str, entry: Any, shared: dict[str, Any], pinned: dict[str, Any], folder: Path) -> Config:
     """Later wins: the variant's recipe or else the file's, the file's keys, the variant's keys, the command line."""
-    settings = {"extends": given} if isinstance(given, str) else given
+    settings = {"extends": entry} if isinstance(entry, str) else entry
     try:
         if not isinstance(settings, dict):
             raise NovadistError("it must be a recipe's name, or keys such as {model.lens: false}.")
@@ -112,8 +113,8 @@ def _variant(name: str, given: Any, shared: dict[str, Any], pinned: dict[str, An
 
 
 def load_study(name: str, overrides: Sequence[str] = ()) -> Study:
-    path = find("studies", name)
-    file, command = read_layers(path, overrides, ("study", "variants"))
+    path = find_file("studies", name)
+    file, command = read_settings(path, overrides, ("study", "variants"))
     pinned, section = dict(command.training), file.sections["study"] | command.sections["study"]
     section |= {_LISTS[key]: pinned.pop(key) for key in _LISTS if key in pinned}
     if lacking := [key for key in ("sources", "targets") if key not in without_nulls(section)]:
@@ -121,14 +122,16 @@ def load_study(name: str, overrides: Sequence[str] = ()) -> Study:
             f"The study names no {lacking[0]}. Set study.{lacking[0]} in {path}, or on the command line."
         )
     options = checked(_Sections, {"study": without_nulls(section)}).study
-    validate(with_recipe(file.training, path.parent)[1] | pinned)  # so that a slip here is not laid at a variant's door
-    given = file.sections["variants"] | command.sections["variants"] or {"default": {}}
-    if unknown := [wanted for wanted in options.variants if wanted not in given]:
-        raise NovadistError(f"study.variants names {unknown[0]}, and the variants are: {', '.join(given)}.")
-    variants = {key: _variant(key, given[key], file.training, pinned, path.parent) for key in options.variants or given}
-    first_named: dict[str, str] = {}
+    validate(with_recipe(file.training, path.parent)[1] | pinned)  # so that an error here does not name a variant
+    defined = file.sections["variants"] | command.sections["variants"] or {"default": {}}
+    if unknown := [wanted for wanted in options.variants if wanted not in defined]:
+        raise NovadistError(f"study.variants names {unknown[0]}, and the variants are: {', '.join(defined)}.")
+    variants = {
+        key: _variant(key, defined[key], file.training, pinned, path.parent) for key in options.variants or defined
+    }
+    name_of_config: dict[str, str] = {}
     for key, config in variants.items():
-        if (first := first_named.setdefault(config.model_dump_json(), key)) != key:
+        if (first := name_of_config.setdefault(config.model_dump_json(), key)) != key:
             raise NovadistError(
                 f"The variants {first} and {key} have the same settings. If an override makes them so, drop it, "
                 "or leave one of them out with study.variants=[...]."

@@ -1,4 +1,4 @@
-"""A search for the settings that suit one target, judged without its labels."""
+"""A search for the settings that suit one target, scored without its labels."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,16 +10,15 @@ from pydantic import Field
 from novadist.errors import NovadistError
 from novadist.options import Options
 from novadist.storage.files import read_description
-from novadist.sweeps import search
-from novadist.sweeps.experiment import Experiment, Halving
-from novadist.sweeps.files import find, read_layers, shipped, with_recipe, without_nulls
-from novadist.sweeps.space import Space, corners, dotted, read_space, size_of
+from novadist.sweeps.experiment import Asha, Experiment, find_file, read_settings, shipped, with_recipe, without_nulls
+from novadist.sweeps.space import Space, corners, dotted, draw, grid, read_space, size_of
 from novadist.sweeps.trial import Trial, ranked
 from novadist.sweeps.trial_store import VERSION
 from novadist.training.config import Config, checked, recipe_names, validate
 from novadist.training.format_1 import as_begun
 
 DRAWN_TRIALS = 24
+_FEATURE_KEYS = ("encoder.", "data.", "train.precision", "train.start_from")
 _FOLLOWS = "the batch size follows encoder.freeze"
 
 
@@ -41,8 +40,8 @@ class _Sections(Options):
 
 
 def _batch_size_follows(base: Config, space: Space) -> bool:
-    given = "train.batch_size" in space or "batch_size" in base.train.model_fields_set
-    return "encoder.freeze" in space and not given
+    fixed = "train.batch_size" in space or "batch_size" in base.train.model_fields_set
+    return "encoder.freeze" in space and not fixed
 
 
 def _with_its_batch_size(base: Config, space: Space) -> Config:
@@ -66,16 +65,16 @@ class Sweep(Experiment):
         # A grid is laid out whole even if only a part of it is tried.
         super().__init__(base, int(size) if options.search == "grid" else options.trials or 1, options.parallel)
         self.count = int(min(size, options.trials or (math.inf if options.search == "grid" else DRAWN_TRIALS)))
-        self.space, self.options, self.halving = space, options, Halving(options.reduction, options.rungs)
+        self.space, self.options, self.asha = space, options, Asha(options.reduction, options.rungs)
 
     @cached_property
     def _grid(self) -> list[dict[str, Any]]:
-        return search.grid(self.space, self.base.seed)
+        return grid(self.space, self.base.seed)
 
     def next_values(self, trials: Sequence[Trial]) -> dict[str, Any]:
         if self.options.search == "grid":
             return self._grid[len(trials)]
-        return search.draw(self.space, trials, self.base.seed, learns=self.options.search == "optuna")
+        return draw(self.space, trials, self.base.seed, use_tpe=self.options.search == "optuna")
 
     def config(self, values: dict[str, Any]) -> Config:
         return self.base.changed(values)
@@ -90,6 +89,14 @@ class Sweep(Experiment):
                 "  novadist tune --config quick data.source=prepared/bursts data.target=prepared/speech run.dir=sweep"
             )
         return configs
+
+    def feature_combinations(self) -> list[dict[str, Any]]:
+        axes = {key: axis for key, axis in self.space.items() if key.startswith(_FEATURE_KEYS)}
+        # The probes cover one key. With a range, or more combinations than trials, few trials share their features.
+        if len(axes) < 2 or size_of(axes) > self.count or any(axis.is_range for axis in axes.values()):
+            return []
+        first = corners(self.space)[0]
+        return [first | point for point in grid(axes, self.base.seed)]
 
     def identity(self) -> dict[str, Any]:
         options = self.options.model_dump(exclude={"parallel"})
@@ -109,8 +116,8 @@ def load_sweep(name: str | None = None, overrides: Sequence[str] = ()) -> Sweep:
     """`name` is a shipped sweep, a file, or a training recipe, which then gets the default space."""
     name = name or "default"
     recipe_only = name in recipe_names() and name not in shipped("sweeps")
-    path = find("sweeps", "default" if recipe_only else name, recipe_names())
-    file, command = read_layers(path, overrides, ("sweep", "space"))
+    path = find_file("sweeps", "default" if recipe_only else name, recipe_names())
+    file, command = read_settings(path, overrides, ("sweep", "space"))
     recipe, own = with_recipe({"extends": name} if recipe_only else file.training, path.parent)
     in_file, added = dotted(file.sections["space"]), dotted(command.sections["space"])
     if not in_file | added:
@@ -118,7 +125,7 @@ def load_sweep(name: str | None = None, overrides: Sequence[str] = ()) -> Sweep:
     if both := (own.keys() & in_file.keys()) | (command.training.keys() & added.keys()):
         raise NovadistError(f"{both.pop()} is both given one value and swept. Keep one of the two.")
     base = as_begun(validate(recipe | own | command.training))
-    swept = {key: given for key, given in (in_file | added).items() if key not in command.training}
+    swept = {key: entry for key, entry in (in_file | added).items() if key not in command.training}
     options = checked(_Sections, {"sweep": without_nulls(file.sections["sweep"] | command.sections["sweep"])})
     space = read_space(swept, base)
     return Sweep(_with_its_batch_size(base, space), space, options.sweep)

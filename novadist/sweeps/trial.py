@@ -38,15 +38,16 @@ class Trial(BaseModel):
         return self.state in ("finished", "stopped")
 
 
-def findings(summary: dict[str, Any]) -> dict[str, Any]:
+def summary_fields(summary: dict[str, Any]) -> dict[str, Any]:
     """The fields of `Trial` that its run's summary gives."""
-    targets, judged = [scored for scored in summary["scores"] if scored.get("headline")], summary["label_free_score"]
+    targets = [scored for scored in summary["scores"] if scored.get("headline")]
+    scores = summary["label_free_score"]
     return {
         "step": summary["steps"],
-        "score": judged[summary["kept"]],
+        "score": scores[summary["kept"]],
         "kept": summary["kept"],
         "labelled": {name: fmean(scored[name] for scored in targets) for name in HEADLINES if targets},
-        "trained_score": judged["trained"],
+        "trained_score": scores["trained"],
         "trained_ua": fmean(scored["ua_by_stage"]["trained"] for scored in targets) if targets else None,
         "notes": summary.get("notes", []),
     }
@@ -55,12 +56,12 @@ def findings(summary: dict[str, Any]) -> dict[str, Any]:
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """Finished trials by label-free score, then stopped ones by how far they came, then the rest."""
 
-    def place(trial: Trial) -> tuple[float, ...]:
+    def rank(trial: Trial) -> tuple[float, ...]:
         rung = max(trial.checks, default=0) if trial.state == "stopped" else 0
         score = trial.score if trial.score is not None else -float("inf")
         return (trial.state != "finished", trial.state != "stopped", -rung, -score, trial.number)
 
-    return sorted(trials, key=place)
+    return sorted(trials, key=rank)
 
 
 def trial_folder(folder: AnyPath, number: int) -> AnyPath:

@@ -1,165 +1,232 @@
-"""A sweep's orders as trials of Ray Tune. The sweep's own folder is the only state that outlasts it."""
+"""A sweep or study on Ray: tasks cache the features, a `Tuner` runs the trials, and a task saves the best model."""
 
 import logging
 import queue
 import threading
 from collections import deque
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
+import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
+from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from novadist.progress import Progress
+from novadist.errors import NovadistError
+from novadist.progress import Listener, Progress
 from novadist.runtime.environment import environment, restore_home
 from novadist.runtime.logs import notices_to
 from novadist.runtime.resources import Share
 from novadist.storage.paths import scratch
-from novadist.sweeps.asha import Scheduler
-from novadist.sweeps.dispatch import Dispatcher
-from novadist.sweeps.tasks import Task
-from novadist.sweeps.worker import carry_out
+from novadist.sweeps.trial_store import TrialStore
+from novadist.sweeps.worker import Task, cache_features, run_trial, train
 from novadist.threads import sharing_cores
 
 log = logging.getLogger(__name__)
 
 # Tune can stop a trial only between two of its results.
 HEARTBEAT_SECONDS = 1.0
-_SETTINGS = {
+_LOST = "Its process was killed or ran out of memory. If memory is short, run fewer trials in parallel."
+_TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # ours lets the trials write checkpoints
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # only results at a rung have a score
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # each trial's run folder has its metrics
-    "TUNE_GLOBAL_CHECKPOINT_S": "86400",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # Tune's own state is never restored
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
-
-class _Ending(NamedTuple):
-    """Wrapped, because Tune flattens the mappings in a result."""
-
-    outcome: dict[str, Any] | None
+Work = Callable[[Share, threading.Event, Listener], object]
 
 
-class _Worker(tune.Trainable):
-    """Does one order after another, so that starting Python and importing PyTorch is paid once for each core."""
+class _Trainable(tune.Trainable):
+    """Trains on a thread. Not a function, which Tune would end without waiting for its checkpoint or its workers."""
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        order, share = config["order"], config["share"]
-        # Ray Train takes the cores of a distributed trial's workers itself, and Tune refuses a request for nothing.
-        needs = {"memory": 2**20} if order.is_distributed else {"CPU": share.cores, "GPU": int(share.gpu)}
+        task, share = config["task"], config["share"]
+        # Ray Train reserves its workers' cores itself, and Tune refuses a request for nothing.
+        needs = {"memory": 2**20} if task.needs_ray_train else {"CPU": share.cores, "GPU": int(share.gpu)}
         return tune.PlacementGroupFactory([needs])
 
     def setup(self, config: dict[str, Any]) -> None:
         restore_home()
-        self._order: Task = config["order"]
         self._results: queue.Queue[dict[str, Any]] = queue.Queue()
-        self._verdicts: queue.Queue[bool] = queue.Queue()
-        self._notices: deque[str] = deque()
-        self._stop, self._awaits_verdict, self._note = threading.Event(), False, ""
-        self._thread = threading.Thread(target=self._work, args=(config["share"],), daemon=True)
+        self._decisions: queue.Queue[bool] = queue.Queue()
+        self._messages: deque[Progress | str] = deque()
+        self._stop, self._at_rung = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, args=(config["task"], config["share"]), daemon=True)
         self._thread.start()
 
-    def _work(self, share: Share) -> None:
-        with sharing_cores(share.cores), notices_to(self._notices.append):
-            outcome = carry_out(self._order, share, self._stop, self._hear, self._goes_on)
-        self._results.put({"done": True, "ending": _Ending(outcome)})
+    def _run(self, task: Task, share: Share) -> None:
+        with sharing_cores(share.cores), notices_to(self._messages.append):
+            outcome = run_trial(task, share, self._stop, self._on_progress, self._passes_rung)
+        self._results.put({"done": True, "outcome": outcome})
 
-    def _hear(self, progress: Progress) -> None:
-        self._note = f"features {progress.done}/{progress.total}" if progress.stage == "features" else ""
+    def _on_progress(self, progress: Progress) -> None:
+        if progress.stage == "features":
+            self._messages.append(progress)
 
-    def _goes_on(self, step: int, score: float) -> bool:
-        self._results.put({"rung": self._order.checks[step], "step": step, "score": score})
-        return self._verdicts.get()
+    def _passes_rung(self, step: int, score: float) -> bool:
+        if self._stop.is_set():
+            return False
+        self._results.put({"step": step, "score": score})
+        return self._decisions.get()
 
     def step(self) -> dict[str, Any]:
-        if self._awaits_verdict:
-            self._verdicts.put(True)  # Tune asks for more only of a trial that ASHA has let pass
+        if self._at_rung:
+            self._decisions.put(True)  # Tune asks for more only if the scheduler has let the trial pass
         try:
             result = self._results.get(timeout=HEARTBEAT_SECONDS)
         except queue.Empty:
             if not self._thread.is_alive() and self._results.empty():
                 raise RuntimeError("The trial's thread ended with no outcome.") from None
-            result = {"note": self._note}
-        self._awaits_verdict = "rung" in result
-        return result | {"notices": [self._notices.popleft() for _ in range(len(self._notices))]}
+            result = {}
+        self._at_rung = "score" in result
+        return result | {"messages": [self._messages.popleft() for _ in range(len(self._messages))]}
 
     def cleanup(self) -> None:
         self._stop.set()
-        self._verdicts.put(False)
+        self._decisions.put(False)
         self._thread.join()
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Tune keeps the process for the next trial, so PyTorch is imported once for each core."""
         self.cleanup()
         self.setup(new_config)
         return True
 
 
-class _Source(Searcher):
-    """Passes the dispatcher's orders to Tune, and Tune's results back."""
+class _Plugin:
+    """The state is in the trial store. `Tuner.restore` would unpickle it, and a sweep's folder holds no pickle."""
 
-    def __init__(self, dispatcher: Dispatcher, share: Share) -> None:
-        super().__init__(metric="score", mode="max")
-        self.dispatcher, self.share = dispatcher, share
-        self.orders: dict[str, Task] = {}
+    def __init__(self, store: TrialStore, share: Share, stop: threading.Event) -> None:
+        super().__init__()
+        self.store, self.share, self.stop = store, share, stop
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its plugins all the same, into a temporary folder
+
+
+class _Searcher(_Plugin, Searcher):
     def suggest(self, trial_id: str) -> Any:
-        order = self.dispatcher.next_order()
-        if order is None:
-            return self.FINISHED if self.dispatcher.is_idle else None
-        self.orders[trial_id] = order
-        return {"order": order, "share": self.share}
+        task = self.store.start_next()
+        return {"task": task, "share": self.share} if task else self.FINISHED
 
-    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        for notice in result.get("notices", ()):
-            log.info(notice)
-        if "rung" in result:
-            self.dispatcher.checked(self.orders[trial_id], result["step"], result["score"])
-        self.dispatcher.show(result.get("note", ""))
-
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        order, result = self.orders[trial_id], result or {}
-        self.on_trial_result(trial_id, result)
-        if error:
-            lost = "Its process was killed or ran out of memory. If memory is short, run fewer trials in parallel."
-            self.dispatcher.ended(order, {"state": "failed", "error": lost})
-        elif "rung" in result:
-            self.dispatcher.ended(order, {"state": "stopped"})
-        elif "ending" in result and result["ending"].outcome:
-            self.dispatcher.ended(order, result["ending"].outcome)
+    def on_trial_complete(self, *arguments: Any, **keywords: Any) -> None:
+        """The recorder has told the store."""
 
     def save_to_dir(self, *arguments: Any) -> None:
-        """The dispatcher has written all that a later start needs."""
+        """The store has written all that a later start needs."""
 
 
-class _Interruption(tune.Stopper):
-    def __init__(self, dispatcher: Dispatcher, stop: threading.Event) -> None:
-        self.dispatcher, self.stop = dispatcher, stop
+class _Scheduler(_Plugin, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> Any:
+        if "score" in result and not self.store.passes_rung(trial.config["task"], result["step"], result["score"]):
+            return self.STOP
+        return self.CONTINUE
 
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """The newest. Given the oldest, Tune hands it a free process and kills the one that was starting for it,
+        so that trials shorter than a process's start would all run in one."""
+        return next((trial for trial in reversed(tune_controller.get_trials()) if trial.status == "PENDING"), None)
+
+
+class _Recorder(_Plugin, tune.Callback):
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
+        _show(self.store, result["messages"])
+        if outcome := result.get("outcome"):
+            self.store.end(trial.config["task"].trial, outcome)
+
+    def on_trial_error(self, trial: Any, **info: Any) -> None:
+        self.store.end(trial.config["task"].trial, {"state": "failed", "error": _LOST})
+
+
+class _Stopper(_Plugin, tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return self.stop.is_set() or self.dispatcher.error is not None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}  # Tune pickles its stopper, for a restore that never comes
+        return self.stop.is_set()
 
 
-def run_on_tune(dispatcher: Dispatcher, share: Share, stop: threading.Event) -> None:
-    """Needs a connection. Returns when all orders are done, or when `stop` has ended the running ones."""
-    experiment = dispatcher.experiment
+def _show(store: TrialStore, messages: Sequence[Progress | str]) -> None:
+    """Show the notices and the progress that came from another process."""
+    store.show_progress()
+    for message in messages:
+        if isinstance(message, str):
+            log.info(message)
+        else:
+            store.show_progress(message)
+
+
+def _run_tuner(store: TrialStore, share: Share, parallel: int, stop: threading.Event) -> None:
     logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)  # it misses the files of the loggers turned off
-    with scratch("tune") as records, environment(_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(dispatcher.room)}):
-        tune.run(
-            _Worker,
-            num_samples=-1,
-            search_alg=_Source(dispatcher, share),
-            scheduler=Scheduler(experiment.halving, dispatcher.trials),
-            stop=_Interruption(dispatcher, stop),
-            reuse_actors=True,
-            max_failures=experiment.base.cluster.restarts,
-            raise_on_failed_trial=False,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-            storage_path=str(records),
-            verbose=0,
-        )
+    with scratch("tune") as tune_folder, environment(_TUNE_SETTINGS):
+        tune.Tuner(
+            _Trainable,
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(store, share, stop),
+                scheduler=_Scheduler(store, share, stop),
+                num_samples=-1,
+                max_concurrent_trials=parallel,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=str(tune_folder),
+                callbacks=[_Recorder(store, share, stop)],
+                stop=_Stopper(store, share, stop),
+                failure_config=tune.FailureConfig(max_failures=store.experiment.base.cluster.restarts),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        ).fit()
+
+
+def _ray_task(work: Work, share: Share, messages: Queue) -> None:
+    restore_home()
+    with sharing_cores(share.cores), notices_to(messages.put):
+        work(share, threading.Event(), messages.put)
+
+
+def _run_tasks(works: Sequence[Work], store: TrialStore, share: Share, messages: Queue, stop: threading.Event) -> None:
+    """Run `works` side by side, until all are done, one fails or `stop` is set."""
+    retries = store.experiment.base.cluster.restarts
+    remote = ray.remote(num_cpus=share.cores, num_gpus=int(share.gpu), max_retries=retries)(_ray_task)
+    running = [remote.remote(work, share, messages) for work in works]
+    try:
+        while running and not stop.is_set():
+            done, running = ray.wait(running, timeout=HEARTBEAT_SECONDS)
+            _show(store, messages.get_nowait_batch(messages.size()))
+            ray.get(done)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+    except ray.exceptions.RayError as error:
+        if not stop.is_set():  # the signal may have reached Ray's processes too
+            raise NovadistError(f"A task of the {store.experiment.kind} failed. {_LOST}") from error
+    finally:
+        for task in running:
+            ray.cancel(task)
+        if running:
+            ray.wait(running, num_returns=len(running), timeout=60)  # they release their locks as they end
+
+
+def run_on_ray(store: TrialStore, share: Share, workers: int, stop: threading.Event) -> None:
+    """Run all that is left on the connected cluster, with at most `workers` at a time, or until `stop` is set."""
+    experiment = store.experiment
+    beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    messages = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": beside_driver})
+    if store.has_trials_left:
+        tasks = [Task(job.config, job.encoder) for job in experiment.feature_jobs()]
+        any_frozen = any(task.config.encoder.freeze for task in tasks)
+        parts = min(workers, experiment.parallel or workers) if any_frozen else 1
+        _run_tasks([partial(cache_features, tasks, part, parts) for part in range(parts)], store, share, messages, stop)
+        if not stop.is_set():
+            _run_tuner(store, share, workers // experiment.workers_per_trial, stop)
+    if not stop.is_set() and (task := store.best_model_task()):
+        if task.needs_ray_train:
+            train(task, share, stop, store.show_progress)
+        else:
+            _run_tasks([partial(train, task)], store, share, messages, stop)

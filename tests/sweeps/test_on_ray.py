@@ -52,7 +52,7 @@ def test_trials_under_tune_are_those_of_one_process(swept, sweep_words, tmp_path
     assert [(t.values, t.score) for t in read_trials(tmp_path)] == [(t.values, t.score) for t in read_trials(swept)]
     assert (tmp_path / "model/weights.safetensors").read_bytes() == (swept / "model/weights.safetensors").read_bytes()
     assert "Traceback" not in output and "Tune" not in output
-    assert output.count("Continuing from the checkpoint") == 1, "a notice from inside Tune, as it writes the model"
+    assert output.count("Continuing from the checkpoint") == 1, "a notice from a task on Ray, as it writes the model"
 
 
 @pytest.mark.slow
@@ -76,7 +76,7 @@ def test_a_sweep_outlives_a_signal_a_kill_and_a_lost_worker(sweep_words, tmp_pat
 
     with tuning(words) as process:
         wait_until(lambda: len(read_trials(tmp_path)) == 6 and 5 in under_way(), 600, process)
-        workers = [each for each in process.children(recursive=True) if "ray::_Worker" in "".join(each.cmdline())]
+        workers = [each for each in process.children(recursive=True) if "ray::_Trainable" in "".join(each.cmdline())]
         assert workers
         for worker in workers:
             worker.kill()
@@ -92,7 +92,7 @@ def test_the_papers_four_architectures_on_two_workers_with_a_trial_stopped_early
     # voc2vec has wav2vec2's architecture, and may come as pytorch_model.bin alone.
     voc2vec = shutil.copytree(tiny_encoder("wav2vec2"), tmp_path / "voc2vec")
     weights = load_file(voc2vec / "model.safetensors")
-    # It hears nothing, so it is sure to lose at the rung.
+    # Its output ignores the audio, so it is sure to lose at the rung.
     next(tensor for name, tensor in weights.items() if name.endswith("feature_projection.projection.weight")).zero_()
     torch.save(weights, voc2vec / "pytorch_model.bin")
     (voc2vec / "model.safetensors").unlink()

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from novadist.encoders.options import NAMES
 from novadist.errors import NovadistError
-from novadist.sweeps.experiment import Halving
+from novadist.sweeps.experiment import Asha
 from novadist.sweeps.sweep import load_sweep
 from novadist.sweeps.trial import Trial, ranked
 
@@ -125,11 +126,23 @@ def test_a_bad_file_is_refused_by_name(tmp_path, text, complaint):
 @settings(max_examples=200)
 @given(st.integers(1, 10**6), st.integers(2, 10), st.integers(0, 8))
 def test_rungs_fall_at_the_same_shares_of_any_schedule(steps, reduction, rungs):
-    checks = Halving(reduction, rungs).checks(steps)
+    checks = Asha(reduction, rungs).rung_at_step(steps)
     assert all(0 < step < steps and abs(step - steps * rung / reduction**rungs) < 1 for step, rung in checks.items())
     if steps >= reduction**rungs:
         assert list(checks.values()) == [reduction**k for k in range(rungs)]
         assert all(step <= steps / reduction for step in checks)
+
+
+@given(st.integers(2, 10), st.lists(st.sampled_from([0.0, 0.5]) | st.floats(-1, 1), max_size=20))
+def test_asha_decides_as_tunes_scheduler_does(reduction, scores):
+    from ray.tune.schedulers import ASHAScheduler
+
+    oracle = ASHAScheduler("rung", "score", "max", max_t=reduction**2, reduction_factor=reduction)
+    for number, score in enumerate(scores):
+        trial = SimpleNamespace(trial_id=number)
+        oracle.on_trial_add(None, trial)
+        expected = oracle.on_trial_result(None, trial, {"rung": 1, "score": score}) == oracle.CONTINUE
+        assert Asha(reduction, 2).passes(score, scores[:number]) == expected
 
 
 def test_finished_trials_rank_by_label_free_score_and_above_all_others():

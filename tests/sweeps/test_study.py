@@ -8,7 +8,7 @@ import novadist
 from novadist.cli.main import main
 from novadist.data.dataset import Dataset, NoisyDataset
 from novadist.errors import NovadistError
-from novadist.sweeps.files import shipped
+from novadist.sweeps.experiment import shipped
 from novadist.sweeps.study import load_study
 from novadist.sweeps.trial import run_folder
 from novadist.sweeps.trial_store import read_trials
@@ -44,8 +44,8 @@ def test_a_study_tabulates_what_separate_runs_give(words, small_run, corpora, tm
     for seed in (0, 1):
         assert main(["train", *small_run(tmp_path / f"alone-{seed}", f"seed={seed}")]) == 0
         model = novadist.load(tmp_path / f"alone-{seed}" / "model")
-        named = [answer.label for answer in model.predict([speech.read(row) for row in range(len(speech))], 16000)]
-        found.append(balanced_accuracy_score(speech.column("label"), named))
+        predicted = [answer.label for answer in model.predict([speech.read(row) for row in range(len(speech))], 16000)]
+        found.append(balanced_accuracy_score(speech.column("label"), predicted))
     assert float(plain["ua"]) == pytest.approx(np.mean(found))
     assert float(plain["ua_seed_deviation"]) == pytest.approx(np.std(found, ddof=1))
     assert float(noisy["ua_difference"]) == pytest.approx(float(noisy["ua"]) - float(plain["ua"]))

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import signal
+import threading
 
 import pytest
 
@@ -12,15 +13,13 @@ from novadist.data.cache import FeatureCache
 from novadist.preparation.prepare import prepare
 from novadist.progress import ignore
 from novadist.runtime.resources import Node, Share
-from novadist.sweeps.asha import Scheduler
-from novadist.sweeps.dispatch import Dispatcher
-from novadist.sweeps.experiment import Halving
-from novadist.sweeps.launch import divide
+from novadist.sweeps.launch import allocate
 from novadist.sweeps.sweep import load_sweep
 from novadist.sweeps.sweep_results import label_check
 from novadist.sweeps.trial import Trial, ranked, run_folder
-from novadist.sweeps.trial_store import read_trials
-from novadist.training import checkpoints as journal
+from novadist.sweeps.trial_store import TrialStore, read_trials, write_trial
+from novadist.sweeps.worker import Task, cache_features
+from novadist.training.checkpoints import CheckpointManager
 from novadist.training.run_folder import read_metrics
 
 
@@ -76,7 +75,7 @@ def test_a_finished_sweep_is_left_as_it_is_and_another_is_refused(swept, sweep_w
 
 
 def test_an_interrupted_sweep_ends_as_an_unbroken_one_and_repeats_no_step(sweep_words, tmp_path, monkeypatch):
-    steps, record = [], journal.CheckpointManager.record
+    steps, record = [], CheckpointManager.record
 
     def counting(self, row, *rest):
         steps.append((str(self.job.folder).split("/")[-4:-1], row["step"]))
@@ -84,7 +83,7 @@ def test_an_interrupted_sweep_ends_as_an_unbroken_one_and_repeats_no_step(sweep_
             signal.raise_signal(signal.SIGTERM)
         record(self, row, *rest)
 
-    monkeypatch.setattr(journal.CheckpointManager, "record", counting)
+    monkeypatch.setattr(CheckpointManager, "record", counting)
     assert main(["tune", *sweep_words(tmp_path / "whole", "sweep.search=optuna")]) == 0
     unbroken = len(steps)
     assert main(["tune", *sweep_words(tmp_path / "broken", "sweep.search=optuna")]) == 128 + signal.SIGTERM
@@ -98,13 +97,19 @@ def test_an_interrupted_sweep_ends_as_an_unbroken_one_and_repeats_no_step(sweep_
     assert stopped and all(len(read_metrics(run_folder(tmp_path / "broken", t.number))) == t.step < 8 for t in stopped)
 
 
-def test_asha_remembers_the_trials_of_an_earlier_start():
-    earlier = [
-        Trial(number=n, values={}, state="stopped", checks={1: score}) for n, score in enumerate([0.2, 0.4, 0.6])
-    ]
-    assert Scheduler(Halving(2, 2), []).goes_on(3, 1, 0.3)
-    assert not Scheduler(Halving(2, 2), earlier).goes_on(3, 1, 0.3)
-    assert Scheduler(Halving(2, 2), earlier).goes_on(3, 1, 0.5)
+def test_asha_remembers_the_scores_of_an_earlier_start(sweep_words, tmp_path):
+    def passes(folder, earlier, score):
+        words = sweep_words(tmp_path / folder)
+        for number, each in enumerate(earlier):
+            write_trial(tmp_path / folder, Trial(number=number, values={}, state="stopped", checks={1: each}))
+        store = TrialStore(load_sweep(words[1], words[2:]))
+        return store.passes_rung(store.start_next(), 2, score)
+
+    assert passes("first", [], 0.3)
+    assert not passes("low", [0.2, 0.4, 0.6], 0.3)
+    assert passes("high", [0.2, 0.4, 0.6], 0.5)
+    assert (read_trials(tmp_path / "low")[3].state, read_trials(tmp_path / "high")[3].checks) == ("stopped", {1: 0.5})
+    assert passes("high", [0.9, 0.9, 0.9], 0.5), "a resumed trial is not stopped at a rung that it has passed"
 
 
 def test_a_trial_that_diverges_is_recorded_and_the_rest_go_on(sweep_words, tmp_path, capsys):
@@ -139,20 +144,27 @@ def test_damaged_weights_end_the_sweep_before_any_trial(sweep_words, tiny_encode
     assert read_trials(tmp_path / "sweep") == []
 
 
-def test_parts_of_the_features_are_disjoint_and_come_before_all_trials(sweep_words, tmp_path, monkeypatch):
-    from novadist.collectives import Collectives
-    from novadist.sweeps.tasks import perform
-
-    words = sweep_words(tmp_path / "sweep", f"data.cache_dir={tmp_path / 'cache'}")
-    dispatcher, filled = Dispatcher(load_sweep(words[1], words[2:]), 2, ignore), []
+def test_parts_of_the_features_are_disjoint(sweep_words, tmp_path, monkeypatch):
+    words, filled = sweep_words(tmp_path / "sweep", f"data.cache_dir={tmp_path / 'cache'}"), []
+    tasks = [Task(job.config, job.encoder) for job in load_sweep(words[1], words[2:]).feature_jobs()]
     monkeypatch.setattr(FeatureCache, "fill", lambda cache, chunk: filled.append((cache.dataset.path.name, chunk)))
-    orders = [dispatcher.next_order(), dispatcher.next_order()]
-    for order in orders:
-        assert dispatcher.next_order() is None
-        perform(order, Collectives(), ignore, None)
-        dispatcher.ended(order, {"state": "finished"})
+    for part in (0, 1):
+        cache_features(tasks, part, 2, Share(1, False), threading.Event(), ignore)
     assert sorted(filled) == [("bursts", 0), ("bursts", 1), ("speech", 0)]
-    assert [repr(dispatcher.next_order()) for _ in range(3)] == ["train-0", "train-1", "None"]
+
+
+def test_the_features_of_each_combination_are_computed_once_and_before_all_trials(sweep_words, tmp_path, monkeypatch):
+    started, fill = [], FeatureCache.fill
+
+    def counting(cache, chunk):
+        started.append(len(read_trials(tmp_path / "sweep")))
+        fill(cache, chunk)
+
+    monkeypatch.setattr(FeatureCache, "fill", counting)
+    space = ["space.encoder.pool_frames=[5, 9]", "space.encoder.layers=[1, 2]", "train.learning_rate=1e-3"]
+    more = [f"data.cache_dir={tmp_path / 'cache'}", "train.max_steps=1"]
+    assert main(["tune", *sweep_words(tmp_path / "sweep", *space, *more)]) == 0
+    assert started == [0] * 4 * 3  # each combination has three chunks
 
 
 @pytest.mark.parametrize(
@@ -167,7 +179,7 @@ def test_parts_of_the_features_are_disjoint_and_come_before_all_trials(sweep_wor
 )
 def test_trials_fill_the_cluster(sweep_words, tmp_path, nodes, more, expected):
     words = sweep_words(tmp_path, "cluster.launcher=ray", *more)
-    assert divide(load_sweep(words[1], words[2:]), nodes, "the cluster") == expected
+    assert allocate(load_sweep(words[1], words[2:]), nodes, "the cluster") == expected
 
 
 def test_the_choice_is_compared_only_with_trials_that_finished():

@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,13 +16,13 @@ from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from novadist.errors import NovadistError
-from novadist.progress import Listener, Progress
+from novadist.progress import Progress
 from novadist.runtime.environment import environment, restore_home
 from novadist.runtime.logs import notices_to
 from novadist.runtime.resources import Share
 from novadist.storage.paths import scratch
 from novadist.sweeps.trial_store import TrialStore
-from novadist.sweeps.worker import Task, cache_features, run_trial, train
+from novadist.sweeps.worker import Task, Work, cache_features, run_remotely, run_trial, train
 from novadist.threads import sharing_cores
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,6 @@ _TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # Tune's own state is never restored
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
-
-Work = Callable[[Share, threading.Event, Listener], object]
 
 
 class _Trainable(tune.Trainable):
@@ -185,17 +183,11 @@ def _run_tuner(store: TrialStore, share: Share, parallel: int, stop: threading.E
         ).fit()
 
 
-def _ray_task(work: Work, share: Share, messages: Queue) -> None:
-    restore_home()
-    with sharing_cores(share.cores), notices_to(messages.put):
-        work(share, threading.Event(), messages.put)
-
-
 def _run_tasks(works: Sequence[Work], store: TrialStore, share: Share, messages: Queue, stop: threading.Event) -> None:
     """Run `works` side by side, until all are done, one fails or `stop` is set."""
     retries = store.experiment.base.cluster.restarts
-    remote = ray.remote(num_cpus=share.cores, num_gpus=int(share.gpu), max_retries=retries)(_ray_task)
-    running = [remote.remote(work, share, messages) for work in works]
+    remote = ray.remote(num_cpus=share.cores, num_gpus=int(share.gpu), max_retries=retries)(run_remotely)
+    running = [remote.remote(work, share, messages.put) for work in works]
     try:
         while running and not stop.is_set():
             done, running = ray.wait(running, timeout=HEARTBEAT_SECONDS)

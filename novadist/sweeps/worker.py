@@ -18,17 +18,21 @@ from novadist.errors import NovadistError
 from novadist.progress import Listener, Progress
 from novadist.reports.scores import codebook_use
 from novadist.runtime.engines import train_here
-from novadist.runtime.logs import say
+from novadist.runtime.environment import restore_home
+from novadist.runtime.logs import notices_to, say
 from novadist.runtime.resources import Share
 from novadist.runtime.trainer import fit
 from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.files import read_description
 from novadist.sweeps.trial import summary_fields
+from novadist.threads import sharing_cores
 from novadist.training.config import Config
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, plan_job
 from novadist.training.run_folder import VERSION, claim, read_metrics
 from novadist.training.stopping import Stopped, stoppable
+
+Work = Callable[[Share, threading.Event, Listener], object]
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,13 @@ def train(task: Task, share: Share, stop: threading.Event, listener: Listener) -
                     train_here(job, single_process(share), stoppable_listener)
         summary = read_description(job.folder, "summary", VERSION)
         return summary_fields(summary) | {"codebook_use": codebook_use(read_metrics(job.folder), job.config.model)}
+
+
+def run_remotely(work: Work, share: Share, send: Callable[[Progress | str], None]) -> None:
+    """The body of a Ray task. It is not in `tuner`, so that its process need not import Tune."""
+    restore_home()
+    with sharing_cores(share.cores), notices_to(send):
+        work(share, threading.Event(), send)
 
 
 def run_trial(

@@ -15,9 +15,10 @@ from ray.tune.search import Searcher
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from novadist.environment import environment
 from novadist.errors import NovadistError
 from novadist.progress import Progress
-from novadist.runtime.environment import environment, restore_home
+from novadist.runtime.environment import restore_home
 from novadist.runtime.logs import notices_to
 from novadist.runtime.resources import Share
 from novadist.storage.paths import scratch

@@ -110,4 +110,4 @@ def test_the_papers_four_architectures_on_two_workers_with_a_trial_stopped_early
         assert steps == 48 if trial.state == "finished" else 6 <= steps < 48
     assert "stopped" in [trial.state for trial in trials[:-1]], "on two cores, the next trial needs its workers freed"
     assert (folder / "model" / "weights.safetensors").exists()
-    assert "world_size=2" in (folder / "logs" / "sweep.log").read_text()
+    assert "Worker 1 of 2" in (folder / "logs" / "sweep.log").read_text()

@@ -1,4 +1,4 @@
-"""A sweep or study on Ray: tasks cache the features, a `Tuner` runs the trials, and a task saves the best model."""
+"""A sweep or study on Ray: tasks cache the features, a `Tuner` runs the trials, and the best one's model is saved."""
 
 import logging
 import queue
@@ -18,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from novadist.environment import environment
 from novadist.errors import NovadistError
 from novadist.progress import Progress
+from novadist.runtime.cluster import private_folder
 from novadist.runtime.environment import restore_home
 from novadist.runtime.logs import notices_to
 from novadist.runtime.resources import Share
@@ -219,7 +220,9 @@ def run_on_ray(store: TrialStore, share: Share, workers: int, stop: threading.Ev
         if not stop.is_set():
             _run_tuner(store, share, workers // experiment.workers_per_trial, stop)
     if not stop.is_set() and (task := store.best_model_task()):
-        if task.needs_ray_train:
-            train(task, share, stop, store.show_progress)
+        # A private Ray has only this machine, where a new process would take longer to start than to save the model.
+        if task.needs_ray_train or private_folder():
+            with sharing_cores(share.cores):
+                train(task, share, stop, store.show_progress)
         else:
             _run_tasks([partial(train, task)], store, share, messages, stop)

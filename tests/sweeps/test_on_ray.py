@@ -52,7 +52,7 @@ def test_trials_under_tune_are_those_of_one_process(swept, sweep_words, tmp_path
     assert [(t.values, t.score) for t in read_trials(tmp_path)] == [(t.values, t.score) for t in read_trials(swept)]
     assert (tmp_path / "model/weights.safetensors").read_bytes() == (swept / "model/weights.safetensors").read_bytes()
     assert "Traceback" not in output and "Tune" not in output
-    assert output.count("Continuing from the checkpoint") == 1, "a notice from a task on Ray, as it writes the model"
+    assert output.count("Continuing from the checkpoint") == 1, "the notice as the best model is saved"
 
 
 @pytest.mark.slow

@@ -29,9 +29,9 @@ from novadist.data.clips import UNLABELLED, Clips, clips_of, speaker_numbers
 from novadist.data.dataset import Dataset
 from novadist.encoders.packing import clip_means
 from novadist.encoders.pretrained import describe
-from novadist.evaluation.calibration import calibration_error
-from novadist.evaluation.metrics import confusion, headline
+from novadist.evaluation.metrics import calibration_error, confusion, headline
 from novadist.evaluation.suggest import typical_clips
+from novadist.evaluation.summary import logits_of
 from novadist.inference.saved import read_model_weights
 from novadist.model.head import Head
 from novadist.starter.build import CLASSES, CORPORA, build
@@ -40,8 +40,7 @@ from novadist.training.checkpoints import Checkpoints
 from novadist.training.config import load_config
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, plan_job
-from novadist.training.snapshots import read_snapshots
-from novadist.training.summary import logits_of
+from novadist.training.scoring import read_snapshots
 from novadist.training.trainer import train
 
 TARGETS = ["emodb", "ravdess", "nemo", "banglaser", "urdu", "emospeech", "jvnv"]

@@ -17,7 +17,7 @@ from transformers import Wav2Vec2Config
 
 from novadist.collectives import Collectives
 from novadist.encoders.encoder import Encoder
-from novadist.encoders.spec import EncoderSpec
+from novadist.encoders.options import EncoderSpec
 from novadist.model.head import Head, ModelInput
 from novadist.training.config import load_config
 from novadist.training.learner import Learner

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.errors import NovadistError, explaining_disk_errors
 
 if TYPE_CHECKING:
     from novadist.data.dataset import Dataset
@@ -54,7 +53,7 @@ def train(
     """
     from novadist.runtime.launch import check, launch
     from novadist.training.config import load_config
-    from novadist.training.scored_sets import score_notes
+    from novadist.training.scoring import score_notes
 
     paths = {"data.source": _dataset_paths(source), "data.target": _dataset_paths(target), "run.dir": str(run_dir)}
     run_config = load_config(str(config), values=paths | dict(settings or {}))
@@ -115,7 +114,7 @@ class Model:
     ) -> list["Prediction"]:
         """A prediction for each window of up to `window` seconds, and for each silence."""
         from novadist.inference.inputs import recordings_of
-        from novadist.inference.timeline import timeline
+        from novadist.inference.prediction import timeline
 
         return _collect(timeline(self._recogniser, recordings_of(audio, rate), self._recogniser.domain(like), window))
 

@@ -16,7 +16,7 @@ class Collectives:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this is the one worker that writes the run's files."""
         return self.rank == 0
 

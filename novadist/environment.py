@@ -1,9 +1,34 @@
-"""This process's environment variables and network."""
+"""This process's cores, environment variables and network."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In cores, of this process's control groups and those above them, in either version of cgroups."""
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = Path(group.lstrip("/"))
+        # A container may see its own group as the top one, under none of the names in `group`.
+        for folder in (root / "sys/fs/cgroup" / controllers / each for each in (own, *own.parents)):
+            with suppress(OSError):
+                quota, period = " ".join((folder / name).read_text() for name in files).split()
+                if quota.isdecimal():  # no limit is "max" or -1
+                    yield int(quota) / int(period)
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """Those that it may run on, or fewer under a CPU quota such as `docker run --cpus` and Kubernetes set."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(FileNotFoundError):  # only Linux has control groups
+        cores = min([cores, *map(math.ceil, _quotas(root))])
+    return cores
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 from threadpoolctl import ThreadpoolController
 
-from novadist.cores import usable_cores
+from novadist.environment import usable_cores
 
 SAMPLE_SECONDS = 0.2
 # The machine is busy if our threads, all together, queue for a core for this fraction of the time.

@@ -16,8 +16,7 @@ from transformers import AutoModel, Wav2Vec2FeatureExtractor
 from benchmarks.speed.common import device, on_gpu, precision
 from novadist.collectives import Collectives
 from novadist.encoders.waveform_front_end import hop_and_receptive_field
-from novadist.geometry.frechet import frechet_means
-from novadist.geometry.poincare import PoincareBall
+from novadist.geometry import PoincareBall, frechet_means
 
 BALL, CLASSES = PoincareBall(1.0), 5
 Padded = tuple[Tensor, Tensor]

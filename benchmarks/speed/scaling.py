@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.speed.common import Row, Setup, in_fresh_process, median_and_range, seconds_of
 from benchmarks.speed.training import StopTiming, audio_seconds, batch_rows
-from novadist.adaptation import prototypes
+from novadist.adaptation import transport as prototypes
 from novadist.adaptation.methods import nova
 from novadist.collectives import Collectives
 from novadist.data.index import read_index, write_index

@@ -28,7 +28,7 @@ from benchmarks.speed.peer import PaddedEncoder, Peer, padded_audio
 from novadist.collectives import Collectives
 from novadist.data.clips import Windows
 from novadist.data.dataset import Dataset
-from novadist.data.sampler import Stream
+from novadist.data.sampler import BatchSampler
 from novadist.progress import Progress
 from novadist.training.job import Job
 from novadist.training.trainer import train
@@ -45,7 +45,7 @@ class StopTiming(Exception):
 def batch_rows(job: Job, step: int) -> list[np.ndarray]:
     size, windows = job.config.train.batch_size, Windows(job.config.data.max_seconds)
     return [
-        Stream(clips, size, windows, job.config.seed, name).batch(step).row
+        BatchSampler(clips, size, windows, job.config.seed, name).batch(step).row
         for name, clips in enumerate((job.source, job.target))
     ]
 

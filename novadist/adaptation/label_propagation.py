@@ -1,4 +1,4 @@
-"""Soft labels for target clips: the mixture's, corrected by what the other target clips vote (label propagation)."""
+"""Soft labels for target clips: the mixture's, corrected by label propagation among the clips."""
 
 import math
 from typing import NamedTuple
@@ -8,16 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from novadist.adaptation.mixture import Mixture
+from novadist.adaptation.mixture import Mixture, floored
 from novadist.adaptation.options import AdaptOptions
-from novadist.adaptation.shares import floored
 from novadist.adaptation.transport import sinkhorn
 
-# Clips vote in groups of up to this many: a group's work grows with the cube of its size.
+# Labels propagate within groups of up to this many: a group's work grows with the cube of its size.
 GROUP = 2048
 RIDGE = 2.0
 NEIGHBOURS = 8
-# The votes' weight rises over the first half of the rounds, so that the mixture names the clusters as they form.
+# The votes' weight rises over the first half of the rounds, so that the mixture gives each cluster its class as they form.
 ROUNDS = 20
 # As in a linear discriminant, a class's votes count from part of the way to those of its own members.
 MARGIN = 0.4
@@ -25,16 +24,16 @@ MARGIN = 0.4
 MOST_SPEAKER_SHARE = 1 / 3
 # A speaker's mean is shrunk as if by this many more clips at the corpus's mean. That of a few is mostly their emotions.
 SPEAKER_SHRINKAGE = 3
-# The weight and the ridge of the correction that given labels make.
+# The weight and the ridge of the correction that the user's labels make.
 LABEL_WEIGHT, LABEL_RIDGE = 3.0, 0.5
-# How far the prior leans towards the given labels' classes. No further, since users may label one class alone.
+# How far the prior leans towards the classes of the user's labels. No further, since users may label one class alone.
 LABEL_PULL = 0.4
 FOLDS = 5
 # Scores are divided by ε times this, so they stay as they are at the paper's ε of 0.05.
 COST_SCALE = 20.0
 
 
-def voting_groups(corpus: np.ndarray, seed: int) -> list[np.ndarray]:
+def propagation_groups(corpus: np.ndarray, seed: int) -> list[np.ndarray]:
     """All clips, in random groups of even size that each lie within one corpus."""
     shuffled = np.random.default_rng([seed, 4]).permutation(len(corpus))
     corpora = [shuffled[corpus[shuffled] == one] for one in np.unique(corpus)]
@@ -43,8 +42,8 @@ def voting_groups(corpus: np.ndarray, seed: int) -> list[np.ndarray]:
 
 def _speaker_sums(values: Tensor, speaker: np.ndarray) -> tuple[Tensor, Tensor]:
     """For each clip, the sum of its speaker's `values` (clips, any), and their count (clips, 1)."""
-    _, places, counts = np.unique(speaker, return_inverse=True, return_counts=True)
-    number = torch.from_numpy(places).to(values.device)
+    _, inverse, counts = np.unique(speaker, return_inverse=True, return_counts=True)
+    number = torch.from_numpy(inverse).to(values.device)
     sums = values.new_zeros(len(counts), values.shape[1]).index_add_(0, number, values)
     return sums[number], torch.from_numpy(counts).to(values)[number, None]
 
@@ -66,7 +65,7 @@ def speaker_share(labels: Tensor, speaker: np.ndarray) -> float:
     return 1 - float(within / labels.var(0).sum().clamp_min(1e-12))
 
 
-def vote_matrix(features: Tensor) -> Tensor:
+def propagation_matrix(features: Tensor) -> Tensor:
     """Row i (of clips × clips) predicts clip i by ridge regression on all clips but i and its nearest neighbours.
 
     A clip that voted for itself would only confirm its first guess. So would its neighbours, which mostly share
@@ -82,23 +81,23 @@ def vote_matrix(features: Tensor) -> Tensor:
     return identity - torch.zeros_like(inverse).scatter_(1, near, solved) @ inverse
 
 
-class Voters(NamedTuple):
+class LabelPropagation(NamedTuple):
     """A group of target clips, in float64."""
 
     mixture: Mixture
     features: Tensor
     """(clips, width), with a mean of 0 and a mean square of 1."""
-    votes: Tensor
-    """Their `vote_matrix`."""
+    matrix: Tensor
+    """Their `propagation_matrix`."""
     shares: Tensor | None
     """The classes' shares, if they are stated."""
     options: AdaptOptions
 
     @staticmethod
-    def of(mixture: Mixture, features: Tensor, shares: Tensor | None, options: AdaptOptions) -> "Voters":
+    def of(mixture: Mixture, features: Tensor, shares: Tensor | None, options: AdaptOptions) -> "LabelPropagation":
         features = features - features.mean(0)
         features = features / features.square().mean().sqrt().clamp_min(1e-12)
-        return Voters(mixture, features, vote_matrix(features), shares, options)
+        return LabelPropagation(mixture, features, propagation_matrix(features), shares, options)
 
     def _assign(self, scores: Tensor, prior: Tensor, found: Tensor) -> Tensor:
         """Stated shares are met by optimal transport. Estimated ones are only a prior."""
@@ -108,9 +107,9 @@ class Voters(NamedTuple):
         cost = -(scores + self.mixture.log_likelihoods(self.shares))
         return sinkhorn(cost, self.shares, epsilon, options.iterations, options.strictness) * len(cost)
 
-    def _vote(self, labels: Tensor | None, given: Tensor, correction: Tensor) -> Tensor:
-        classes, known = len(self.mixture.means), given >= 0
-        answers, base = one_hot(given[known], classes).to(correction), correction + self.mixture.anchor()
+    def _propagate(self, labels: Tensor | None, user_labels: Tensor, correction: Tensor) -> Tensor:
+        classes, known = len(self.mixture.means), user_labels >= 0
+        answers, base = one_hot(user_labels[known], classes).to(correction), correction + self.mixture.anchor()
         shares = self.mixture.estimate_shares() if self.shares is None else self.shares
         # Where one emotion dominates, the clusters are speakers and sentences, and votes would split it among them.
         variety = float((1 - shares.square().sum()) / (1 - 1 / classes))
@@ -121,7 +120,7 @@ class Voters(NamedTuple):
         for number in range(1, ROUNDS + 1):
             labels[known] = answers
             found = floored(labels.mean(0))
-            votes = self.votes @ (labels - found) / (classes * found) ** 0.25
+            votes = self.matrix @ (labels - found) / (classes * found) ** 0.25
             votes = votes - MARGIN * (labels * votes).mean(0) / found
             prior = self.mixture.prior(found)
             if len(answers):
@@ -133,44 +132,44 @@ class Voters(NamedTuple):
     def unsupervised(self) -> Tensor:
         """Probabilities (clips, classes)."""
         nothing = self.features.new_zeros(len(self.features), len(self.mixture.means))
-        return self._vote(None, torch.full_like(nothing[:, 0], -1, dtype=torch.long), nothing)
+        return self._propagate(None, torch.full_like(nothing[:, 0], -1, dtype=torch.long), nothing)
 
-    def corrected(self, labels: Tensor, given: Tensor) -> Tensor:
-        """The `unsupervised` labels after `given` (clips,), which has a class or -1.
+    def corrected(self, labels: Tensor, user_labels: Tensor) -> Tensor:
+        """The `unsupervised` labels after `user_labels` (clips,), which has a class or -1.
 
         Only what those get wrong is spread, to clips with like features, a like point on the class axes or the same
         label. So a label that agrees cannot spread along a sentence that all speakers read.
         """
         points = self.mixture.points / self.mixture.points.norm(dim=1).mean().clamp_min(1e-12)
-        known, alike = given >= 0, torch.cat([normalize(self.features), points, labels], dim=1)
-        kernel, mistakes = alike @ alike[known].T, one_hot(given[known], labels.shape[1]) - labels[known]
+        known, alike = user_labels >= 0, torch.cat([normalize(self.features), points, labels], dim=1)
+        kernel, mistakes = alike @ alike[known].T, one_hot(user_labels[known], labels.shape[1]) - labels[known]
         ridge = LABEL_RIDGE * torch.eye(len(mistakes)).to(kernel)
         correction = LABEL_WEIGHT * kernel @ torch.linalg.solve(kernel[known] + ridge, mistakes)
-        return self._vote(((labels + 0.05).log() + correction).softmax(1), given, correction)
+        return self._propagate(((labels + 0.05).log() + correction).softmax(1), user_labels, correction)
 
-    def cross_validate(self, labels: Tensor, given: Tensor) -> Tensor:
-        """For each labelled clip, whether it is named rightly when its label and a few others are hidden."""
-        folds = (given >= 0).nonzero()[:, 0].chunk(FOLDS)
-        return torch.cat([self.corrected(labels, given.index_fill(0, f, -1))[f].argmax(1) == given[f] for f in folds])
+    def cross_validate(self, labels: Tensor, user_labels: Tensor) -> Tensor:
+        """For each labelled clip, whether it is predicted rightly when its label and a few others are hidden."""
+        folds = (user_labels >= 0).nonzero()[:, 0].chunk(FOLDS)
+        return torch.cat([self.corrected(labels, user_labels.index_fill(0, f, -1))[f].argmax(1) == user_labels[f] for f in folds])
 
 
 def solve(
     mixture: Mixture, features: Tensor, speaker: np.ndarray, always: bool, shares: Tensor | None, options: AdaptOptions
-) -> tuple[Voters, Tensor]:
-    """The voters and their `unsupervised` labels, with speakers' means taken out as far as that helps, or `always`.
+) -> tuple[LabelPropagation, Tensor]:
+    """The group and its `unsupervised` labels, with speakers' means taken out as far as that helps, or `always`.
 
     A speaker's mean is the voice if speakers show several emotions, and the emotion itself if each shows one.
     """
     strength = 1.0
     if not always:
-        voters = Voters.of(mixture, features, shares, options)
-        labels = voters.unsupervised()
+        propagation = LabelPropagation.of(mixture, features, shares, options)
+        labels = propagation.unsupervised()
         strength -= (max(speaker_share(labels, speaker), 0) / MOST_SPEAKER_SHARE) ** 4
         if strength <= 0:
-            return voters, labels
+            return propagation, labels
     centred = mixture._replace(points=centre_speakers(mixture.points, speaker, strength))
-    voters = Voters.of(centred, centre_speakers(features, speaker, strength), shares, options)
-    return voters, voters.unsupervised()
+    propagation = LabelPropagation.of(centred, centre_speakers(features, speaker, strength), shares, options)
+    return propagation, propagation.unsupervised()
 
 
 def expected_accuracy(mixture: Mixture, labels: Tensor) -> float:

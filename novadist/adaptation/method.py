@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from novadist.adaptation.mixture import Mixture
 from novadist.adaptation.options import AdaptOptions
 from novadist.collectives import Collectives
-from novadist.geometry.base import Geometry
+from novadist.geometry import Geometry
 
 
 class DomainOutput(NamedTuple):
@@ -36,7 +36,7 @@ class Terms(NamedTuple):
     """This rank's shares of the weighted losses, and figures for the metrics that are the same on all ranks."""
 
     losses: dict[str, Tensor]
-    health: dict[str, float]
+    metrics: dict[str, float]
 
 
 class Evaluator(Protocol):
@@ -52,7 +52,7 @@ class Evaluator(Protocol):
         """Of clips of this target with these features. Only before the first step."""
 
 
-class Evidence(NamedTuple):
+class AccuracyEstimate(NamedTuple):
     """What a method knows of its accuracy on the target."""
 
     right: int = 0
@@ -62,7 +62,7 @@ class Evidence(NamedTuple):
     """Its guess without labels."""
 
 
-class TargetFacts(NamedTuple):
+class TargetInfo(NamedTuple):
     """For each target clip."""
 
     corpus: np.ndarray
@@ -81,7 +81,7 @@ class Setting:
     classes: list[str]
     source_prior: Tensor
     """(classes,) float64"""
-    target: TargetFacts
+    target: TargetInfo
     width: int
     seed: int
     ranks: Collectives
@@ -92,7 +92,7 @@ class Method(nn.Module):
     """Has no parameters. Its buffers are its state, and go into checkpoints."""
 
     uses_target: ClassVar[bool] = True
-    takes_facts: ClassVar[bool] = False
+    uses_source_statistics: ClassVar[bool] = False
     """Whether it works from the source's statistics, and can use given labels and speakers."""
 
     def __init__(self, setting: Setting) -> None:
@@ -103,14 +103,14 @@ class Method(nn.Module):
     def refreshes_each_epoch(self) -> bool:
         return True
 
-    def evidence(self) -> Evidence:
-        return Evidence()
+    def accuracy_estimate(self) -> AccuracyEstimate:
+        return AccuracyEstimate()
 
     def discriminator(self) -> nn.Module | None:
         """Layers of the method's own on each clip's pooled vector. They are trained with the network, and not saved."""
         return None
 
-    def begin(self, evaluator: Evaluator) -> None:
+    def initialise(self, evaluator: Evaluator) -> None:
         """Called once, before the first step."""
 
     def refresh(self, evaluator: Evaluator) -> None:

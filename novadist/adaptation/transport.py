@@ -1,14 +1,37 @@
-"""Entropic optimal transport between classes and the clips of all workers."""
+"""Class prototypes, and entropic optimal transport to them from the clips of all ranks."""
 
 from typing import NamedTuple
 
 import numpy as np
 import ot
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
+from novadist.adaptation.method import DomainOutput, Setting
 from novadist.adaptation.options import AdaptOptions
 from novadist.collectives import Collectives
+from novadist.geometry import Euclidean, Geometry, frechet_means
+
+
+class Prototypes(nn.Module):
+    """The Fréchet means of the source's classes. They are constants: no gradient reaches them."""
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__()
+        self.geometry: Geometry = Euclidean() if setting.options.flat_costs else setting.geometry
+        self.ranks = setting.ranks
+        self.points = nn.Buffer(torch.zeros(len(setting.classes), setting.width, dtype=torch.float64))
+
+    def fit(self, source: DomainOutput) -> None:
+        membership = one_hot(source.labels, len(self.points))
+        embeddings = self.geometry.exp0(source.pooled.double())
+        self.points.copy_(frechet_means(self.geometry, embeddings, membership, self.ranks))
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        """Squared distances (clips, classes), in float64."""
+        return self.geometry.squared_distance(self.geometry.exp0(pooled.double())[:, None], self.points)
+
 
 # Past this range of cost / ε, products of exp(−cost / ε) leave float64, and only logarithms will do.
 _WIDEST_PLAIN_RANGE = 200

@@ -12,8 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
 from novadist import __version__
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.storage.temporary import remove_abandoned
 from novadist.text import lines
 
@@ -21,24 +20,20 @@ from novadist.text import lines
 class Command(NamedTuple):
     summary: str
     module: str
-    """In this package. The next two name its functions of the parser, and of the parsed arguments."""
-    add_arguments: str = "add_arguments"
-    run: str = "run"
+    """In this package. It has the functions `add_NAME_arguments` and `run_NAME`."""
 
 
 COMMANDS = {
-    "prepare": Command("turn a folder of audio or a manifest into a dataset", "prepare"),
-    "inspect": Command("show what a dataset holds, and check it", "inspect"),
-    "train": Command(
-        "train on a labelled source and adapt to an unlabelled target", "runs", "add_train_arguments", "run_train"
-    ),
-    "tune": Command("search for the settings that suit a target, without its labels", "tune"),
-    "study": Command("compare variants over targets, encoders and seeds, as a table", "study"),
-    "report": Command("write the HTML report of a finished run or trial", "runs", "add_report_arguments", "run_report"),
-    "evaluate": Command("score a model on a labelled dataset", "models", "add_evaluate_arguments", "run_evaluate"),
-    "predict": Command("predict the emotion in audio files", "models", "add_predict_arguments", "run_predict"),
-    "suggest": Command("list the target clips most worth labelling", "models", "add_suggest_arguments", "run_suggest"),
-    "demo": Command("run the whole job on synthetic audio", "runs", "add_demo_arguments", "run_demo"),
+    "prepare": Command("turn a folder of audio or a manifest into a dataset", "datasets"),
+    "inspect": Command("show what a dataset holds, and check it", "datasets"),
+    "train": Command("train on a labelled source and adapt to an unlabelled target", "runs"),
+    "tune": Command("search for the settings that suit a target, without its labels", "experiments"),
+    "study": Command("compare variants over targets, encoders and seeds, as a table", "experiments"),
+    "report": Command("write the HTML report of a finished run or trial", "runs"),
+    "evaluate": Command("score a model on a labelled dataset", "models"),
+    "predict": Command("predict the emotion in audio files", "models"),
+    "suggest": Command("list the target clips most worth labelling", "models"),
+    "demo": Command("run the whole job on synthetic audio", "runs"),
 }
 
 
@@ -89,8 +84,8 @@ def _run(name: str, arguments: list[str]) -> int:
     command = COMMANDS[name]
     module = importlib.import_module(f"novadist.cli.{command.module}")
     parser = _Parser(prog=f"novadist {name}", description=command.summary)
-    getattr(module, command.add_arguments)(parser)
-    return int(getattr(module, command.run)(parser.parse_intermixed_args(arguments)))
+    getattr(module, f"add_{name}_arguments")(parser)
+    return int(getattr(module, f"run_{name}")(parser.parse_intermixed_args(arguments)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

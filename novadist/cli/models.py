@@ -51,11 +51,10 @@ def _prediction_format(arguments: argparse.Namespace) -> str:
 def run_predict(arguments: argparse.Namespace) -> int:
     chosen = _prediction_format(arguments)
 
-    from novadist.inference.listing import recordings_in
     from novadist.inference.output import TEXT_WRITERS, write_parquet
-    from novadist.inference.prediction import Failure, Prediction, predict
+    from novadist.inference.prediction import Failure, Prediction, predict, timeline
     from novadist.inference.recogniser import Recogniser
-    from novadist.inference.timeline import timeline
+    from novadist.inference.recordings import recordings_in
 
     model = Recogniser(arguments.model)
     domain = model.domain(arguments.like)
@@ -122,14 +121,14 @@ def run_suggest(arguments: argparse.Namespace) -> int:
     from novadist.data.dataset import Dataset
     from novadist.evaluation.suggest import suggest
     from novadist.inference.recogniser import Recogniser
-    from novadist.preparation.given_labels import write_request
+    from novadist.preparation.target_labels import write_label_template
     from novadist.progress import progress_bars
 
     with opened_output(arguments.output) as file:
         dataset, model = Dataset(arguments.data), Recogniser(arguments.model)
         with progress_bars() as listener:
             rows = suggest(model, dataset, arguments.n, listener=listener)
-        write_request(file, dataset, rows)
+        write_label_template(file, dataset, rows)
     classes, output = printable(", ".join(model.classes)), printable(str(arguments.output or "FILE"))
     print(
         f"Listen to these {len(rows)} clips, and fill in `label` with {classes}, or nothing.\n"

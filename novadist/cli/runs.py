@@ -59,7 +59,7 @@ def run_train(arguments: argparse.Namespace) -> int:
 
     from novadist.runtime.launch import check, launch
     from novadist.training.run_folder import is_finished
-    from novadist.training.scored_sets import score_notes
+    from novadist.training.scoring import score_notes
     from novadist.training.stopping import Stopped, StopRequest
 
     job = check(config)
@@ -96,8 +96,8 @@ def run_report(arguments: argparse.Namespace) -> int:
     from novadist.training import run_folder
     from novadist.training.format_1 import upgraded
     from novadist.training.job import plan_job
+    from novadist.training.scoring import is_stored, score_again
     from novadist.training.start_from import stored_config
-    from novadist.training.summary import is_stored, score_again
 
     folder = as_path(arguments.run)
     described = read_description(folder, "run", run_folder.VERSION, "In a sweep or study, name trials/NUMBER/run.")

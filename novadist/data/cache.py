@@ -47,7 +47,7 @@ class FeatureCache:
     def __init__(self, options: DataOptions, dataset: Dataset, windows: Windows, extractor: Extractor) -> None:
         self.dataset, self.windows, self.extractor = dataset, windows, extractor
         fingerprint = f"{VERSION} {dataset.fingerprint} {windows.size} {extractor.dtype} {extractor.identity}"
-        fingerprint += dataset.treatment
+        fingerprint += dataset.augmentation
         name = f"features/{hashlib.sha256(fingerprint.encode()).hexdigest()[:32]}"
         self.folder, self.store = options.cache_folder / name, options.cache_store and options.cache_store / name
         samples = dataset.column("samples").astype(np.int64)

@@ -23,7 +23,7 @@ REQUESTS_AT_ONCE = 16
 class Dataset:
     """Opening reads only dataset.json and the shards' sizes. The index is loaded on first use, and not pickled."""
 
-    treatment = ""
+    augmentation = ""
     """What `read` does to the stored audio, if anything."""
 
     def __init__(self, path: AnyPath | str) -> None:
@@ -82,7 +82,7 @@ class NoisyDataset(Dataset):
 
     def __init__(self, path: AnyPath, snr: float) -> None:
         super().__init__(path)
-        self.snr, self.treatment = snr, f" with white noise at {snr:g} dB"
+        self.snr, self.augmentation = snr, f" with white noise at {snr:g} dB"
 
     def read(self, row: int) -> np.ndarray:
         clean = super().read(row)

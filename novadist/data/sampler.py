@@ -32,7 +32,7 @@ def prefetched(
         reader.shutdown(cancel_futures=True)
 
 
-class Stream:
+class BatchSampler:
     """Endless batches from shuffled epochs over some clips. `name` keeps the streams of one seed apart.
 
     Batches are never grouped by length: length goes with emotion, and Sinkhorn assumes a fair draw.

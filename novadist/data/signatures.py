@@ -44,7 +44,7 @@ def _frame_spans(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _read_contours(dataset: Dataset, rows: np.ndarray) -> Iterator[Contour]:
-    stored = Dataset(dataset.path) if dataset.treatment and len(rows) else dataset  # without added noise
+    stored = Dataset(dataset.path) if dataset.augmentation and len(rows) else dataset  # without added noise
     clips = (
         clip for at in range(0, len(rows), BATCH) for clip in read_clips([(stored, r) for r in rows[at : at + BATCH]])
     )

@@ -84,7 +84,7 @@ def _unpad(output: Tensor, rows: Tensor) -> Tensor:
 
 def padded_attention(qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_p: float) -> Tensor:
     """Only attention sees the padding, and not the far larger linear layers."""
-    rows = spans.owner * spans.longest + spans.position
+    rows = spans.clip_index * spans.longest + spans.position
     query, key, value = _pad(qkv, rows, spans).transpose(1, 3).unbind(2)
     mask = (torch.arange(spans.longest, device=qkv.device) < spans.sizes[:, None])[:, None, None]
     if bias:
@@ -97,11 +97,11 @@ def padded_attention(qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_
 def padded_attention_with_tail(qkv: Tensor, spans: Spans, tail: Tensor, dropout_p: float) -> Tensor:
     """Every clip has a whole window of keys, so none is masked."""
     clips, window = len(spans), tail.shape[2]
-    rows = spans.owner * spans.longest + spans.position
+    rows = spans.clip_index * spans.longest + spans.position
     query = _pad(qkv[:, 0], rows, spans).transpose(1, 2)
     windows = tail.to(qkv.dtype).permute(2, 0, 1, 3).repeat(clips, 1, 1, 1)
     # Only the padding clips in a batch of fixed shape can be longer than a window.
-    windows.index_copy_(0, spans.owner * window + spans.position.clamp_max(window - 1), qkv[:, 1:])
+    windows.index_copy_(0, spans.clip_index * window + spans.position.clamp_max(window - 1), qkv[:, 1:])
     key, value = windows.unflatten(0, (clips, window)).transpose(1, 3).unbind(2)
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
         return _unpad(scaled_dot_product_attention(query, key, value, None, dropout_p), rows)

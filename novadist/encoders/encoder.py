@@ -8,8 +8,8 @@ from torch.nn.functional import rms_norm
 
 from novadist.encoders.convolution import channels_last
 from novadist.encoders.families import family
+from novadist.encoders.options import EncoderSpec
 from novadist.encoders.packing import Spans, pool
-from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Transformer
 
 
@@ -60,7 +60,7 @@ class Encoder(nn.Module):
             # Named `context` because stored models and checkpoints name its tensors so.
             self.context = Backbone(family(spec.family).transformer(spec), spec, precision)
 
-    def fix_weights(self) -> None:
+    def prepare_for_inference(self) -> None:
         """For prediction only: cast and lay out the weights once, as each call would otherwise do again."""
         self.requires_grad_(False)
         for layer in self.modules():
@@ -68,7 +68,7 @@ class Encoder(nn.Module):
             if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv1d) and layer.in_channels > 1):
                 layer.to(self.precision)
                 layer.weight.data = channels_last(layer.weight)
-            elif layer is not self and callable(fix := getattr(layer, "fix_weights", None)):
+            elif layer is not self and callable(fix := getattr(layer, "prepare_for_inference", None)):
                 fix()
 
     @torch.no_grad()

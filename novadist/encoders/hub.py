@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from novadist.encoders.options import NAMES
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.errors import NovadistError, explaining_disk_errors
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 # The files of each weight format, in order of preference. Most repositories hold several formats, and one is enough.
@@ -50,7 +49,7 @@ def download(hub_id: str, patterns: list[str], revision: str | None = None) -> P
     return Path(str(snapshot_download(hub_id, revision=revision, allow_patterns=patterns)))
 
 
-def full_name(name: str) -> str:
+def resolve_name(name: str) -> str:
     """The absolute folder or the Hub id that `encoder.name` stands for."""
     folder = Path(name).expanduser()
     if name.lower() in NAMES and not (folder / CONFIG).is_file():
@@ -122,7 +121,7 @@ def _hub_checkpoint(hub_id: str) -> Path:
 
 def checkpoint_folder(name: str) -> Path:
     """The folder of the checkpoint `name`. The Hub is asked only for one that is not complete on this machine yet."""
-    name = full_name(name)
+    name = resolve_name(name)
     is_local = Path(name).is_absolute()
     try:
         folder = Path(name) if is_local else _hub_checkpoint(name)

@@ -58,18 +58,18 @@ class Spans:
         return pad(self.sizes.cumsum(0, dtype=torch.int32), (1, 0))
 
     @cached_property
-    def owner(self) -> Tensor:
+    def clip_index(self) -> Tensor:
         """(frames,): the clip that each frame belongs to."""
         return torch.bucketize(torch.arange(self.frames, device=self.sizes.device), self.starts[1:-1], right=True)
 
     @cached_property
     def position(self) -> Tensor:
         """(frames,): each frame's index within its clip."""
-        return torch.arange(self.frames, device=self.sizes.device) - self.starts[self.owner]
+        return torch.arange(self.frames, device=self.sizes.device) - self.starts[self.clip_index]
 
     def sums(self, frames: Tensor) -> Tensor:
         """From (frames, ...) to (clips, ...)."""
-        return sum_by(frames, self.owner, len(self))
+        return sum_by(frames, self.clip_index, len(self))
 
     def means(self, frames: Tensor) -> Tensor:
         """From (frames, width) to (clips, width)."""
@@ -87,9 +87,9 @@ def pool(frames: Tensor, spans: Spans, size: int) -> tuple[Tensor, Spans]:
     lengths = spans.lengths and [pooled_length(length, size) for length in spans.lengths]
     total = sum(lengths) if lengths else spans.frames // size + len(spans)
     pooled = Spans((spans.sizes + size - 1) // size, total, pooled_length(spans.longest, size), lengths)
-    short_length = (spans.sizes // pooled.sizes)[spans.owner]
-    short_runs = (pooled.sizes - spans.sizes % pooled.sizes)[spans.owner]
+    short_length = (spans.sizes // pooled.sizes)[spans.clip_index]
+    short_runs = (pooled.sizes - spans.sizes % pooled.sizes)[spans.clip_index]
     run_in_clip = torch.minimum(spans.position // short_length, (spans.position + short_runs) // (short_length + 1))
-    run = pooled.starts[spans.owner] + run_in_clip
+    run = pooled.starts[spans.clip_index] + run_in_clip
     counts = sum_by(torch.ones_like(run), run, total).clamp_min(1)
     return sum_by(frames.float(), run, total) / counts[:, None], pooled

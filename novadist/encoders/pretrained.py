@@ -11,9 +11,8 @@ from torch import Tensor
 
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.families import FAMILIES, family
-from novadist.encoders.hub import CONFIG, PREPROCESSOR, checkpoint_folder, full_name, weights_digest
-from novadist.encoders.options import EncoderOptions
-from novadist.encoders.spec import EncoderSpec
+from novadist.encoders.hub import CONFIG, PREPROCESSOR, checkpoint_folder, resolve_name, weights_digest
+from novadist.encoders.options import EncoderOptions, EncoderSpec
 from novadist.errors import NovadistError
 
 
@@ -39,7 +38,7 @@ def _reading(name: str) -> Iterator[None]:
 
 def describe(options: EncoderOptions) -> EncoderSpec:
     """Download the encoder if need be, and check it against `options`, without loading its weights."""
-    name = full_name(options.name)
+    name = resolve_name(options.name)
     folder = checkpoint_folder(name)
     with _reading(name):
         from transformers import AutoConfig

@@ -59,11 +59,11 @@ class WaveformFrontEnd(nn.Module):
         for start in range(0, total, tile_size):
             remaining = -(-(total - start) // TILE_STEP) * TILE_STEP
             tile = slice(start, start + min(tile_size, remaining) + overlap)
-            frames = windows[tile] @ first_weights.index_select(0, hops.owner[tile])
+            frames = windows[tile] @ first_weights.index_select(0, hops.clip_index[tile])
             tiles.append(self._later_layers(frames.flatten(0, 1), layers)[:tile_size])
 
         output = Spans.of([(length - self.receptive_field) // self.hop + 1 for length in samples], device)
-        return torch.cat(tiles).index_select(0, hops.starts[output.owner] + output.position)
+        return torch.cat(tiles).index_select(0, hops.starts[output.clip_index] + output.position)
 
     def _windows(self, waveforms: Sequence[Tensor], hop_counts: list[int], device: torch.device) -> Tensor:
         """The first convolution's inputs (hops, windows in a hop, kernel + 1), each with a 1 for the bias."""
@@ -96,7 +96,7 @@ class WaveformFrontEnd(nn.Module):
         """The mean outer product (clips, kernel + 1, kernel + 1) of the windows that lie wholly within each clip."""
         device, per_hop = windows.device, windows.shape[1]
         counts = Spans.of([(length - self.kernels[0]) // self.strides[0] + 1 for length in samples], device).sizes
-        in_clip = torch.arange(per_hop, device=device) < (counts[hops.owner] - hops.position * per_hop)[:, None]
+        in_clip = torch.arange(per_hop, device=device) < (counts[hops.clip_index] - hops.position * per_hop)[:, None]
         products = []
         for tile, mask in zip(windows.split(GPU_TILE), in_clip.split(GPU_TILE), strict=True):
             masked = tile.double() * mask[..., None]

@@ -12,7 +12,11 @@ from novadist.collectives import Collectives
 from novadist.data.clips import Clips, Windows
 from novadist.encoders.packing import clip_means
 from novadist.model.head import ModelInput, ModelOutput
-from novadist.training.batches import pass_shares
+
+
+def rank_batches(clips: int, batch_size: int, rank: int, ranks: int) -> list[np.ndarray]:
+    """The positions in each of this rank's batches. All ranks get as many batches, so a last one may be empty."""
+    return np.array_split(np.arange(rank, clips, ranks), -(-clips // (batch_size * ranks)))
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class EvaluationPass:
     def local(self, clips: Clips, features: bool = False, half: int | None = None) -> DomainOutput:
         """The outputs for this rank's part of `clips`, or for their first (0) or second (1) half."""
         self.model.eval()
-        parts = pass_shares(len(clips), self.batch_size, self.ranks.rank, self.ranks.size)
+        parts = rank_batches(len(clips), self.batch_size, self.ranks.rank, self.ranks.size)
         # A rank with nothing left still runs a clip, and drops the result: ZeRO-3 hangs on unequal numbers of calls.
         batches = [clips[part if len(part) else slice(1)] for part in parts]
         model_inputs = self.load(batch.every_window(self.windows) for batch in batches)

@@ -1,13 +1,12 @@
-"""Scores of predicted classes against true ones, their confidence intervals, and a paired test.
-
-All work on confusion matrices. scikit-learn's scores need the labels, and 2,000 resamples would take it 7 s.
-"""
+"""Scores of predicted classes against true ones, and the calibration of their probabilities."""
 
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
 
 RESAMPLES = 2000
 PERMUTATIONS = 10_000
@@ -69,3 +68,36 @@ def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
     random = np.random.default_rng(0)
     as_large = sum(abs(random.choice((1, -1), len(gains)) @ gains) >= observed for _ in range(PERMUTATIONS))
     return float((1 + as_large) / (1 + PERMUTATIONS))
+
+
+BINS = 10
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The divisor of the logits (clips, classes) under which the labels are likeliest.
+
+    The labels are smoothed by one clip's worth, as Platt did, or a few clips that are all correct would give zero.
+    """
+    targets = (len(labels) * np.eye(logits.shape[1])[labels] + 1 / logits.shape[1]) / (len(labels) + 1)
+
+    def cross_entropy(log_temperature: float) -> float:
+        return float(-(targets * log_softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1)).sum())
+
+    return float(np.exp(minimize_scalar(cross_entropy, bounds=(-4, 4), method="bounded").x))
+
+
+def temperature_for_accuracy(logits: np.ndarray, accuracy: float) -> float:
+    """The divisor of the logits under which the mean confidence is `accuracy`."""
+
+    def gap(log_temperature: float) -> float:
+        confidence = softmax(logits.astype(np.float64) / np.exp(log_temperature), axis=1).max(1).mean()
+        return float(abs(confidence - accuracy))
+
+    return float(np.exp(minimize_scalar(gap, bounds=(-4, 4), method="bounded").x))
+
+
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The expected calibration error: the mean gap between confidence and accuracy, over ten equal bins."""
+    confidence, correct = probabilities.max(1), probabilities.argmax(1) == labels
+    bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))

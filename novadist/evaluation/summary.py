@@ -9,10 +9,9 @@ from safetensors.torch import load, save
 from scipy.special import softmax
 from torch import Tensor
 
-from novadist.adaptation.method import Evidence
+from novadist.adaptation.method import AccuracyEstimate
 from novadist.data.clips import Clips
-from novadist.evaluation.calibration import calibration_error, fit_temperature, temperature_for_accuracy
-from novadist.evaluation.metrics import scores
+from novadist.evaluation.metrics import calibration_error, fit_temperature, scores, temperature_for_accuracy
 from novadist.evaluation.scored_sets import ScoredSet
 from novadist.inference.saved import Calibration
 from novadist.storage.paths import AnyPath
@@ -64,14 +63,16 @@ def logits_of(snapshot: Snapshot, position: int, clips: Clips) -> np.ndarray:
     return snapshot.logits.numpy()[own[np.searchsorted(snapshot.row.numpy()[own], clips.row)]]
 
 
-def calibrate_on_target(logits: np.ndarray, evidence: Evidence) -> Calibration | None:
+def calibrate_on_target(logits: np.ndarray, accuracy_estimate: AccuracyEstimate) -> Calibration | None:
     """Match the mean confidence on the target to the adaptation method's estimate of its accuracy, if it has one."""
-    if evidence.expected is None:
+    if accuracy_estimate.expected is None:
         return None
     # The logits of the clips in data.labels are no guide: the model has learned them by heart.
-    accuracy = (evidence.right + ESTIMATE_WEIGHT * evidence.expected) / (evidence.tried + ESTIMATE_WEIGHT)
+    accuracy = (accuracy_estimate.right + ESTIMATE_WEIGHT * accuracy_estimate.expected) / (
+        accuracy_estimate.tried + ESTIMATE_WEIGHT
+    )
     temperature = temperature_for_accuracy(logits, min(max(accuracy, 1 / logits.shape[1] + LEAST_MARGIN), 0.98))
-    return Calibration(temperature=temperature, basis=GIVEN_LABELS if evidence.tried else ESTIMATE)
+    return Calibration(temperature=temperature, basis=GIVEN_LABELS if accuracy_estimate.tried else ESTIMATE)
 
 
 def _calibrate_on_source(sets: list[ScoredSet], snapshot: Snapshot) -> Calibration:

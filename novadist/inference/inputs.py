@@ -29,7 +29,7 @@ from novadist.audio.decoding import decode
 from novadist.audio.segments import Segment, split
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
-from novadist.inference.listing import Recording, recordings_in
+from novadist.inference.recordings import Recording, recordings_in
 from novadist.storage.paths import AnyPath, as_path
 
 # As Hugging Face's datasets and pipelines, pyannote and others name them. The first that is filled in counts.

@@ -73,7 +73,7 @@ class Recogniser(nn.Module):
             detail = str(error).splitlines()[-1].strip()[:200]
             message = f"{folder} is damaged: its weights and its model.json do not match. {detail}"
             raise NovadistError(message) from error
-        self.encoder.fix_weights()
+        self.encoder.prepare_for_inference()
         with advising_on_memory(MEMORY_ADVICE):
             self.to(torch_device).eval()
 

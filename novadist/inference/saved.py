@@ -18,13 +18,13 @@ from torch import Tensor
 from novadist.data.signatures import Signatures
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.hub import HubError, checkpoint_folder, download, weights_digest
+from novadist.encoders.options import EncoderSpec
 from novadist.encoders.pretrained import load_pretrained
-from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
 from novadist.model.options import ModelOptions
 from novadist.model.statistics import SourceStatistics
 from novadist.options import Options
-from novadist.starter import named_folder
+from novadist.starter import resolve_model_path
 from novadist.storage.files import read_description, write_description
 from novadist.storage.paths import AnyPath, as_path, on_disk
 
@@ -113,7 +113,7 @@ def model_folder(model: str | os.PathLike[str] | AnyPath) -> AnyPath:
     """A run's folder stands for its model, and OWNER/NAME for one on the Hub unless OWNER is a folder here."""
     if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model) and not Path(model).parent.exists():
         return _from_hub(model)
-    path = named_folder(model) if isinstance(model, str) else as_path(model)
+    path = resolve_model_path(model) if isinstance(model, str) else as_path(model)
     return path / "model" if (path / "run.json").exists() else path
 
 

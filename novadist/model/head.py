@@ -5,9 +5,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from novadist.encoders.packing import Lengths, Spans
-from novadist.geometry.base import Geometry, norms
-from novadist.geometry.euclidean import Euclidean
-from novadist.geometry.poincare import PoincareBall
+from novadist.geometry import Euclidean, Geometry, PoincareBall, norms
 from novadist.model.layers import AttentionPooling, Codebook, Fusion, Lens, Projection, Standardiser
 from novadist.model.options import ModelOptions
 
@@ -55,7 +53,7 @@ class ModelOutput(NamedTuple):
 
 
 # The fields of `ModelOutput` that carry gradients. Each has a row for each clip.
-LEARNING = ("logits", "pooled", "quantisation_error", "discriminator_logits")
+DIFFERENTIABLE_OUTPUTS = ("logits", "pooled", "quantisation_error", "discriminator_logits")
 
 
 def geometry_of(options: ModelOptions) -> Geometry:
@@ -89,7 +87,7 @@ class Head(nn.Module):
         norm = geometry.bound(raw_norm)
         tangent, at_rim = projected * (norm / raw_norm), geometry.at_rim(norm)
 
-        codes, error, alpha = spans.owner[:0], tangent.new_zeros(len(tangent)), tangent.new_ones(1)
+        codes, error, alpha = spans.clip_index[:0], tangent.new_zeros(len(tangent)), tangent.new_ones(1)
         if self.codebook is not None:
             tokens, codes, error, squared_difference = self.codebook(tangent, norm)
             tangent = self.fusion(tangent, norm, tokens, squared_difference)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from novadist.encoders.packing import Spans
-from novadist.geometry.base import Geometry, norms, squared_norms
+from novadist.geometry import Geometry, norms, squared_norms
 
 
 class Standardiser(nn.Module):
@@ -49,8 +49,8 @@ class Projection(nn.Linear):
         if standardiser is None:
             projected = linear(frames, self.weight, self.bias)
         else:
-            projected = standardiser(frames, domains[spans.owner], then=self.weight) + self.bias
-        return projected if noise is None else projected + linear(noise, self.weight).index_select(0, spans.owner)
+            projected = standardiser(frames, domains[spans.clip_index], then=self.weight) + self.bias
+        return projected if noise is None else projected + linear(noise, self.weight).index_select(0, spans.clip_index)
 
 
 class Quantised(NamedTuple):
@@ -134,6 +134,8 @@ class AttentionPooling(nn.Module):
     def forward(self, frames: Tensor, scale: Tensor, spans: Spans) -> Tensor:
         """Pools `frames` (frames, width) times `scale` (frames, 1) to (clips, width), without forming that product."""
         scores = scale[:, 0] * (frames @ self.query)
-        highest = scores.new_full((len(spans),), -torch.inf).scatter_reduce(0, spans.owner, scores.detach(), "amax")
-        weights = (scores - highest[spans.owner]).exp()[:, None]
+        highest = scores.new_full((len(spans),), -torch.inf).scatter_reduce(
+            0, spans.clip_index, scores.detach(), "amax"
+        )
+        weights = (scores - highest[spans.clip_index]).exp()[:, None]
         return spans.sums(weights * scale * frames) / spans.sums(weights)

@@ -11,17 +11,16 @@ from pydantic import Field
 from tqdm import tqdm
 
 from novadist.audio.segments import SAMPLE_RATE, SEGMENT_SECONDS
-from novadist.cores import usable_cores
 from novadist.data.dataset import VERSION, Dataset
 from novadist.data.index import SCHEMA, fingerprint, write_index
+from novadist.environment import usable_cores
 from novadist.errors import NovadistError
 from novadist.options import Options
 from novadist.preparation.conversion import Task, plan_tasks, read_receipt, run_tasks
-from novadist.preparation.own_split import keep_own_split
 from novadist.preparation.selection import select
 from novadist.preparation.sources.records import Record
 from novadist.preparation.sources.source import list_source
-from novadist.preparation.splits import choose_heldout
+from novadist.preparation.splits import choose_heldout, keep_own_split
 from novadist.preparation.workspace import check_free, publish_shards, staged_for, workspace
 from novadist.storage.files import atomic, write_description
 from novadist.storage.paths import AnyPath, as_path, is_local
@@ -42,7 +41,7 @@ class PrepareOptions(Options):
     map: dict[str, str] = Field(default_factory=dict)
     """New labels for old ones."""
     heldout: float | None = Field(default=None, ge=0, lt=1)
-    """The share of clips to hold out, as whole speakers. By default the source's own division, or else a fifth."""
+    """The share of clips to hold out, as whole speakers. By default the source's own split, or else a fifth."""
     seed: int = 0
     """Decides who is held out."""
     segment_seconds: float = Field(default=SEGMENT_SECONDS, ge=1, le=600)

@@ -7,10 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from novadist.data.dataset import SHARDS, UNFINISHED
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import DiskError, explaining_disk_errors
+from novadist.errors import DiskError, NovadistError, explaining_disk_errors
 from novadist.storage.files import remove_drafts
-from novadist.storage.lock import held
+from novadist.storage.lock import lock_folder
 from novadist.storage.paths import AnyPath, remove
 from novadist.storage.s3 import S3Path, endpoint
 from novadist.storage.settings import local_cache_folder
@@ -31,7 +30,7 @@ def _claimed(out: AnyPath) -> Iterator[None]:
     """Lock `out` for this process. It is checked before, so that a refusal writes nothing, and again once locked."""
     check_free(out)
     # The wait is for the workers of a killed attempt to go.
-    with held(out / UNFINISHED, f"Another novadist prepare is writing to {out}.", wait_seconds=1):
+    with lock_folder(out / UNFINISHED, f"Another novadist prepare is writing to {out}.", wait_seconds=1):
         check_free(out)
         yield
 
@@ -73,7 +72,7 @@ def staged_for(out: S3Path, inputs: str) -> Iterator[Path]:
                 staged.with_suffix(_DESTINATION).write_text(destination, encoding="utf-8")
             yield staged
         except DiskError as error:
-            raise NovadistError(error.saying(staged, "set NOVADIST_CACHE to another folder")) from error
+            raise NovadistError(error.message_for(staged, "set NOVADIST_CACHE to another folder")) from error
         (out / SHARDS).remove()  # an earlier attempt may have had other inputs
         out.upload(staged)
     (out / UNFINISHED).remove()

@@ -9,11 +9,11 @@ from torch.nn.functional import one_hot
 
 from novadist.collectives import Collectives
 from novadist.data.clips import UNLABELLED, clips_of
-from novadist.geometry.frechet import frechet_means
+from novadist.evaluation.summary import Snapshot
+from novadist.geometry import frechet_means
 from novadist.model.head import geometry_of
 from novadist.model.options import ModelOptions
 from novadist.training.job import Job
-from novadist.training.snapshots import Snapshot
 
 
 class Cloud(NamedTuple):

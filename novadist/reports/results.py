@@ -4,6 +4,7 @@ import io
 import logging
 from typing import Any, NamedTuple
 
+from novadist.evaluation.summary import Results
 from novadist.inference.card import with_scores
 from novadist.inference.saved import LABELLED_AUDIO, Calibration, read_model_description, write_model_description
 from novadist.reports import run_page
@@ -13,9 +14,8 @@ from novadist.storage.paths import AnyPath, remove
 from novadist.text import latex_table, markdown_table, markdown_text, write_csv
 from novadist.training.job import Job
 from novadist.training.run_folder import VERSION
-from novadist.training.scored_sets import labelled_audio
+from novadist.training.scoring import is_stored, labelled_audio, score_again
 from novadist.training.start_from import stored_config
-from novadist.training.summary import Results, is_stored, score_again
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from pathlib import PurePath
 from typing import Any
 
 from novadist.evaluation.metrics import confidence_intervals, headline
+from novadist.evaluation.summary import Results
 from novadist.reports.disk import embeddings, project
 from novadist.reports.pages import render
 from novadist.reports.scores import HEADLINES, Predictions, codebook_use
 from novadist.training.job import Job
 from novadist.training.run_folder import read_metrics
-from novadist.training.summary import Results
 
 MAX_GROUPS = 200
 PERCENTAGES = ("source_accuracy", "rim_share")

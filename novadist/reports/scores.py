@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from novadist.data.clips import Clips
+from novadist.evaluation.summary import Snapshot, logits_of
 from novadist.model.options import ModelOptions
 from novadist.training.job import Job
-from novadist.training.snapshots import Snapshot
-from novadist.training.summary import logits_of
 
 HEADLINES = {"ua": "UA", "wa": "WA", "macro_f1": "Macro-F1"}
 LAST_STEPS = 10

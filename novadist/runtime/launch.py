@@ -6,21 +6,20 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, TextIO
 
-from novadist.errors import NovadistError
+from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.progress import Listener, progress_bars
 from novadist.reports.results import update_results
 from novadist.runtime.cluster import cluster_nodes, connected
-from novadist.runtime.logs import notices_to, output_to, say
+from novadist.runtime.logs import notices_to, redirect_output, say
 from novadist.runtime.preflight import check_submission
-from novadist.runtime.resources import cluster_address, share_out, this_machine
+from novadist.runtime.resources import allocate, cluster_address, this_machine
 from novadist.runtime.trainer import fit
-from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.files import read_description
 from novadist.threads import sharing_cores
 from novadist.training.config import Config
 from novadist.training.job import Job, plan_job
 from novadist.training.run_folder import VERSION, claim, is_finished
-from novadist.training.stopping import Stopped, StopRequest, signals_setting, stoppable
+from novadist.training.stopping import Stopped, StopRequest, stop_on_signals, stoppable
 
 
 @explaining_disk_errors()
@@ -28,12 +27,12 @@ def check(config: Config) -> Job:
     """Refuse a run that cannot work, before anything starts or is written."""
     check_submission(config)
     if cluster_address(config.cluster) is None:
-        share_out(config.cluster, [this_machine()], "this machine")
+        allocate(config.cluster, [this_machine()], "this machine")
     return plan_job(config)
 
 
 @contextmanager
-def shown_on(terminal: TextIO, repeats: bool = True) -> Iterator[Listener]:
+def terminal_output(terminal: TextIO, repeats: bool = True) -> Iterator[Listener]:
     """Progress bars, with novadist's notices above them. Without `repeats`, each notice is shown once."""
     show = partial(say, terminal=terminal)
     with notices_to(show if repeats else cache(show)), progress_bars(terminal) as listener:
@@ -44,17 +43,21 @@ def _in_process(job: Job, stop: StopRequest) -> None:
     import torch
 
     from novadist.collectives import Collectives
-    from novadist.runtime.engines import train_here
+    from novadist.training.trainer import train_here
 
-    resources = share_out(job.config.cluster, [this_machine()], "this machine")
-    with sharing_cores(job.config.cluster.cores), shown_on(sys.stderr) as bars, stoppable(stop, bars) as listener:
+    resources = allocate(job.config.cluster, [this_machine()], "this machine")
+    with (
+        sharing_cores(job.config.cluster.cores),
+        terminal_output(sys.stderr) as bars,
+        stoppable(stop, bars) as listener,
+    ):
         train_here(job, Collectives(device=torch.device("cuda" if resources.gpu else "cpu")), listener)
 
 
 def _under_ray(job: Job, stop: StopRequest) -> None:
     cluster, log = job.config.cluster, job.folder / "logs" / "train.log"
-    with output_to(log) as terminal, shown_on(terminal) as listener, connected(cluster_address(cluster)):
-        resources = share_out(cluster, cluster_nodes(), "the cluster")
+    with redirect_output(log) as terminal, terminal_output(terminal) as listener, connected(cluster_address(cluster)):
+        resources = allocate(cluster, cluster_nodes(), "the cluster")
         try:
             fit(job, resources, listener, stop)
         except Stopped:
@@ -71,7 +74,7 @@ def launch(job: Job, stop: StopRequest | None = None) -> dict[str, Any]:
     """
     stop = stop or StopRequest()
     in_process = job.config.cluster.launcher == "inprocess"
-    with claim(job), signals_setting(stop):
+    with claim(job), stop_on_signals(stop):
         if not is_finished(job.folder):
             (_in_process if in_process else _under_ray)(job, stop)
         with sharing_cores(job.config.cluster.cores if in_process else None):

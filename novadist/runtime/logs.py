@@ -16,7 +16,7 @@ from novadist.text import printable
 
 
 @contextmanager
-def output_to(path: AnyPath) -> Iterator[TextIO]:
+def redirect_output(path: AnyPath) -> Iterator[TextIO]:
     """Send all that this process and its children print to `path`. Gives a stream to the terminal."""
     log = AppendOnlyFile(path)
     sys.stdout.flush()

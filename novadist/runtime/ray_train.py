@@ -25,7 +25,7 @@ from novadist.progress import Listener
 from novadist.runtime.cluster import node_ids, nodes_changed, on_node, private_folder
 from novadist.runtime.environment import restore_home
 from novadist.runtime.reporting import POLL_SECONDS, Relay
-from novadist.runtime.resources import Share
+from novadist.runtime.resources import WorkerResources
 from novadist.runtime.restarts import NodesChanged, RestartCounter, WorkersLost, root_cause
 from novadist.storage.paths import AnyPath, is_local, scratch
 from novadist.training.stopping import Stopped
@@ -114,7 +114,12 @@ def _experiment_folder(run_folder: AnyPath) -> Iterator[Path]:
 
 
 def _trainer(
-    train: Callable[[], None], job: "Job", workers: int, resources: Share, folder: Path, supervisor: Supervisor
+    train: Callable[[], None],
+    job: "Job",
+    workers: int,
+    resources: WorkerResources,
+    folder: Path,
+    supervisor: Supervisor,
 ) -> TorchTrainer:
     # Ray's 60 s are too few for workers that import PyTorch from a busy or a network disk.
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "600")
@@ -155,7 +160,7 @@ def _fit_in_thread(trainer: TorchTrainer) -> Future[None]:
     return outcome
 
 
-def _translated(error: Exception, workers: int, resources: Share) -> Exception:
+def _translated(error: Exception, workers: int, resources: WorkerResources) -> Exception:
     cause = getattr(error, "controller_failure", error)
     if isinstance(cause, NovadistError | NodesChanged):  # the supervisor's veto
         return cause
@@ -169,10 +174,10 @@ def _translated(error: Exception, workers: int, resources: Share) -> Exception:
 
 
 def run_workers(
-    train: Callable[["Job", Share, Any], None],
+    train: Callable[["Job", WorkerResources, Any], None],
     job: "Job",
     workers: int,
-    resources: Share,
+    resources: WorkerResources,
     restarts: RestartCounter,
     listener: Listener,
     stop: threading.Event,

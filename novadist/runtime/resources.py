@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from novadist.cores import usable_cores
+from novadist.environment import usable_cores
 from novadist.errors import NovadistError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Share:
+class WorkerResources:
     """What each worker gets."""
 
     cores: int
@@ -51,7 +51,7 @@ def this_machine() -> Node:
     return Node(usable_cores(), torch.cuda.device_count())
 
 
-def share_out(options: "ClusterOptions", nodes: list[Node], where: str) -> Share:
+def allocate(options: "ClusterOptions", nodes: list[Node], where: str) -> WorkerResources:
     """The most cores for each worker with which all of them still fit on the nodes."""
     gpus = sum(node.gpus for node in nodes)
     gpu = options.device == "cuda" or (options.device == "auto" and gpus > 0)
@@ -63,8 +63,8 @@ def share_out(options: "ClusterOptions", nodes: list[Node], where: str) -> Share
     # The GPUs that this run leaves free are of no use to others without cores.
     most = max(max(1, node.cores // node.gpus) if gpu else node.cores for node in nodes if node.gpus or not gpu)
     for cores in [options.cores] if options.cores else range(most, 0, -1):
-        if Share(cores, gpu).workers_on(nodes) >= options.workers:
-            return Share(cores, gpu)
+        if WorkerResources(cores, gpu).workers_on(nodes) >= options.workers:
+            return WorkerResources(cores, gpu)
     each = f"cluster.cores={options.cores}" if options.cores else "a core"
     cores_by_node = " + ".join(str(node.cores) for node in nodes)
     raise NovadistError(f"cluster.workers={options.workers} needs {each} each, but {where} has {cores_by_node}.")

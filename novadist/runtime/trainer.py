@@ -6,15 +6,14 @@ import time
 from typing import Any
 
 from novadist.collectives import Collectives
-from novadist.errors import NovadistError
+from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.progress import Listener
 from novadist.runtime.cluster import cluster_nodes
 from novadist.runtime.environment import restore_home
 from novadist.runtime.logs import notices_to
 from novadist.runtime.preflight import check_nodes
-from novadist.runtime.resources import Share
+from novadist.runtime.resources import WorkerResources
 from novadist.runtime.restarts import NodesChanged, RestartCounter, WorkersLost, classifying_errors
-from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.threads import sharing_cores
 from novadist.training.job import Job
 from novadist.training.stopping import Stopped, announcing_stop, stoppable
@@ -22,19 +21,19 @@ from novadist.training.stopping import Stopped, announcing_stop, stoppable
 log = logging.getLogger(__name__)
 
 
-def _train_on_worker(job: Job, resources: Share, relay: Any) -> None:
+def _train_on_worker(job: Job, resources: WorkerResources, relay: Any) -> None:
     restore_home()  # before any library that finds its cache on import
     import ray.train.torch
 
-    from novadist.runtime.engines import train_here
     from novadist.runtime.reporting import Reporter, follow_reports
     from novadist.training.checkpoints import steps_observed_by
+    from novadist.training.trainer import train_here
 
     logging.getLogger().setLevel(logging.WARNING)  # or Ray copies each report into the run's log
     context = ray.train.get_context()
     ranks = Collectives(context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device())
     with classifying_errors(ranks.rank), explaining_disk_errors(), sharing_cores(resources.cores):
-        if not ranks.leads:
+        if not ranks.is_main:
             follow_reports()
             train_here(job, ranks)
             return
@@ -47,7 +46,7 @@ def _train_on_worker(job: Job, resources: Share, relay: Any) -> None:
             train_here(job, ranks, listener)
 
 
-def _available_workers(job: Job, resources: Share, stop: threading.Event) -> int:
+def _available_workers(job: Job, resources: WorkerResources, stop: threading.Event) -> int:
     """All of the job's if the cluster holds them, now or soon. Else as many as it does hold."""
     cluster = job.config.cluster
     deadline = time.monotonic() + cluster.wait_seconds
@@ -63,7 +62,7 @@ def _available_workers(job: Job, resources: Share, stop: threading.Event) -> int
     return min(capacity, cluster.workers)
 
 
-def _warn_if_busy(workers: int, resources: Share) -> None:
+def _warn_if_busy(workers: int, resources: WorkerResources) -> None:
     import ray
 
     free = ray.available_resources()
@@ -71,22 +70,22 @@ def _warn_if_busy(workers: int, resources: Share) -> None:
         log.warning("Other jobs hold the cores or GPUs that this run needs. Waiting for them.")
 
 
-def fit(job: Job, share: Share, listener: Listener, stop: threading.Event | None = None) -> None:
+def fit(job: Job, resources: WorkerResources, listener: Listener, stop: threading.Event | None = None) -> None:
     """Train to the end on the connected cluster. Any thread may call this, and any may set `stop`."""
     from novadist.runtime.ray_train import run_workers
 
     stop = stop or threading.Event()
     restarts = RestartCounter(job.folder, job.config.cluster.restarts)
-    _warn_if_busy(job.config.cluster.workers, share)
+    _warn_if_busy(job.config.cluster.workers, resources)
     # Ray Train restarts lost workers itself. This loop repeats only when the nodes change, or Ray fails.
     while not stop.is_set():
         check_nodes(job.folder, [job])
-        workers = _available_workers(job, share, stop)
+        workers = _available_workers(job, resources, stop)
         if stop.is_set():
             break
         try:
             with announcing_stop(stop):
-                return run_workers(_train_on_worker, job, workers, share, restarts, listener, stop)
+                return run_workers(_train_on_worker, job, workers, resources, restarts, listener, stop)
         except NodesChanged as change:
             restarts = change.restarts
         except WorkersLost as cause:

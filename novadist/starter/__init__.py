@@ -8,7 +8,7 @@ STARTER = "starter"
 FOLDER = Path(__file__).parent / "model"
 
 
-def named_folder(name: str) -> AnyPath:
+def resolve_model_path(name: str) -> AnyPath:
     """`starter` is this model, unless a user's own model or run has that name here."""
     path = as_path(name)
     is_starter = name == STARTER and not any((path / file).exists() for file in ("model.json", "run.json"))

@@ -53,7 +53,7 @@ CORPORA = {
 CARD = """\
 # The starter model
 
-It names {classes}. It is a head and class statistics over the encoder {encoder}, which comes from the Hub.
+It predicts {classes}. It is a head and class statistics over the encoder {encoder}, which comes from the Hub.
 
 ```sh
 novadist predict starter clip.wav

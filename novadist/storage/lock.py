@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.storage.paths import AnyPath, is_local
 from novadist.storage.s3 import S3Path, StoreError
 
@@ -73,7 +72,7 @@ def _file_lock(folder: Path, refusal: str, wait_seconds: float) -> Iterator[None
         yield
 
 
-def held(folder: AnyPath, refusal: str, wait_seconds: float = 0) -> AbstractContextManager[None]:
+def lock_folder(folder: AnyPath, refusal: str, wait_seconds: float = 0) -> AbstractContextManager[None]:
     """Lock `folder`, or raise `refusal` if another process has. A holder that was killed does not count.
 
     A file lock is tried for `wait_seconds`. A lease is watched until it is renewed or runs out.

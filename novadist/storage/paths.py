@@ -12,8 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import ANOTHER_TMPDIR, explaining_disk_errors
+from novadist.errors import ANOTHER_TMPDIR, NovadistError, explaining_disk_errors
 from novadist.storage.s3 import SCHEME, S3Path
 from novadist.storage.temporary import DRAFTS, draft_for, temporary_folder
 

@@ -20,8 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import ANOTHER_TMPDIR, explaining_disk_errors
+from novadist.errors import ANOTHER_TMPDIR, NovadistError, explaining_disk_errors
 from novadist.storage.settings import patience_seconds
 from novadist.storage.temporary import draft_for
 

@@ -109,7 +109,7 @@ class Experiment(ABC):
                 jobs.append(self.plan(self.config(values)))
         distinct: dict[str, Job] = {}
         for job in jobs:
-            config, audio = job.config, [dataset.fingerprint + dataset.treatment for dataset in job.datasets]
+            config, audio = job.config, [dataset.fingerprint + dataset.augmentation for dataset in job.datasets]
             encoder = [job.encoder.with_dropout(0.0), config.encoder.freeze, config.train.precision]
             distinct.setdefault(repr([encoder, audio, config.data.max_seconds]), job)
         return list(distinct.values())

@@ -4,25 +4,25 @@ import sys
 from functools import partial
 
 from novadist.runtime.cluster import cluster_nodes, connected
-from novadist.runtime.launch import shown_on
-from novadist.runtime.logs import output_to
+from novadist.runtime.launch import terminal_output
+from novadist.runtime.logs import redirect_output
 from novadist.runtime.preflight import check_nodes, check_submission
-from novadist.runtime.resources import Node, Share, cluster_address, share_out, this_machine
+from novadist.runtime.resources import Node, WorkerResources, allocate, cluster_address, this_machine
 from novadist.sweeps.experiment import Experiment
 from novadist.sweeps.trial import Trial
 from novadist.sweeps.trial_store import TrialStore
 from novadist.sweeps.worker import Task, cache_features, run_trial, train
 from novadist.threads import sharing_cores
-from novadist.training.stopping import Stopped, StopRequest, signals_setting
+from novadist.training.stopping import Stopped, StopRequest, stop_on_signals
 
 
-def allocate(experiment: Experiment, nodes: list[Node], description: str) -> tuple[Share, int]:
+def allocate_workers(experiment: Experiment, nodes: list[Node], description: str) -> tuple[WorkerResources, int]:
     """Each worker's resources, and how many workers run at a time. Many narrow trials beat few wide ones."""
     cluster, per_trial = experiment.base.cluster, experiment.workers_per_trial
-    gpu = share_out(cluster.model_copy(update={"workers": per_trial}), nodes, description).gpu
+    gpu = allocate(cluster.model_copy(update={"workers": per_trial}), nodes, description).gpu
     wanted = per_trial * min(experiment.count, experiment.parallel or experiment.count)
-    workers = min(wanted, Share(cluster.cores or 1, gpu).workers_on(nodes))
-    return share_out(cluster.model_copy(update={"workers": workers}), nodes, description), workers
+    workers = min(wanted, WorkerResources(cluster.cores or 1, gpu).workers_on(nodes))
+    return allocate(cluster.model_copy(update={"workers": workers}), nodes, description), workers
 
 
 def check_experiment(experiment: Experiment) -> None:
@@ -30,34 +30,34 @@ def check_experiment(experiment: Experiment) -> None:
     check_submission(experiment.base)
     experiment.identity()
     if cluster_address(experiment.base.cluster) is None:
-        allocate(experiment, [this_machine()], "this machine")
+        allocate_workers(experiment, [this_machine()], "this machine")
 
 
 def _in_process(store: TrialStore, stop: StopRequest) -> None:
     experiment, cluster = store.experiment, store.experiment.base.cluster
-    share = share_out(cluster, [this_machine()], "this machine")
-    with sharing_cores(cluster.cores), shown_on(sys.stderr, repeats=False) as listener:
+    resources = allocate(cluster, [this_machine()], "this machine")
+    with sharing_cores(cluster.cores), terminal_output(sys.stderr, repeats=False) as listener:
         store.report_to(listener)
         if store.has_trials_left:
             tasks = [Task(job.config, job.encoder) for job in experiment.feature_jobs()]
-            cache_features(tasks, 0, 1, share, stop, store.show_progress)
+            cache_features(tasks, 0, 1, resources, stop, store.show_progress)
         while not stop.is_set() and (task := store.start_next()):
-            if outcome := run_trial(task, share, stop, store.show_progress, partial(store.passes_rung, task)):
+            if outcome := run_trial(task, resources, stop, store.show_progress, partial(store.passes_rung, task)):
                 store.end(task.trial, outcome)
         if not stop.is_set() and (task := store.best_model_task()):
-            train(task, share, stop, store.show_progress)
+            train(task, resources, stop, store.show_progress)
 
 
 def _under_ray(store: TrialStore, stop: StopRequest) -> None:
     experiment = store.experiment
     log, address = experiment.folder / "logs" / f"{experiment.kind}.log", cluster_address(experiment.base.cluster)
-    with output_to(log) as terminal, shown_on(terminal, repeats=False) as listener, connected(address):
+    with redirect_output(log) as terminal, terminal_output(terminal, repeats=False) as listener, connected(address):
         from novadist.sweeps.tuner import run_on_ray
 
         check_nodes(experiment.folder, experiment.probes)
-        share, workers = allocate(experiment, cluster_nodes(), "the cluster")
+        resources, workers = allocate_workers(experiment, cluster_nodes(), "the cluster")
         store.report_to(listener)
-        run_on_ray(store, share, workers, stop)
+        run_on_ray(store, resources, workers, stop)
 
 
 def run_trials(experiment: Experiment, stop: StopRequest) -> list[Trial]:
@@ -66,7 +66,7 @@ def run_trials(experiment: Experiment, stop: StopRequest) -> list[Trial]:
     if store.is_complete:
         return store.trials
     try:
-        with signals_setting(stop):
+        with stop_on_signals(stop):
             (_in_process if experiment.base.cluster.launcher == "inprocess" else _under_ray)(store, stop)
     except Stopped:
         stop.set()

@@ -11,12 +11,12 @@ from pydantic import Field
 
 from novadist.errors import NovadistError
 from novadist.options import Listed, Location, Options
-from novadist.storage.paths import AnyPath, as_path
+from novadist.storage.paths import AnyPath, as_path, is_local
 from novadist.sweeps.experiment import Experiment, find_file, read_settings, with_recipe, without_nulls
 from novadist.sweeps.trial import Trial
 from novadist.training.config import Config, checked, validate
-from novadist.training.format_1 import as_begun, downgraded, stored_identity
-from novadist.training.scored_sets import check_target_is_scored
+from novadist.training.format_1 import downgraded, stored_identity, with_original_defaults
+from novadist.training.scoring import check_target_is_scored
 
 AXES = ("source", "target", "encoder", "variant", "seed")
 # An override of one of these keys repaths the study's list.
@@ -62,7 +62,7 @@ class Study(Experiment):
 
     def _dataset_path(self, name: str) -> AnyPath:
         path = as_path(name)
-        by_name = isinstance(path, Path) and not path.expanduser().is_absolute()
+        by_name = is_local(path) and not path.expanduser().is_absolute()
         return self.options.data / name if by_name else path
 
     def next_values(self, trials: Sequence[Trial]) -> dict[str, Any]:
@@ -107,7 +107,9 @@ def _variant(name: str, entry: Any, shared: dict[str, Any], pinned: dict[str, An
         (shared_recipe, shared_keys), (recipe, keys) = with_recipe(shared, folder), with_recipe(settings, folder)
         if fixed := [key for key in keys if key.startswith(("run.", "cluster.", "data.target_split")) or key in _LISTS]:
             raise NovadistError(f"it sets {fixed[0]}, which only the whole study can.")
-        return as_begun(validate((recipe if settings.get("extends") else shared_recipe) | shared_keys | keys | pinned))
+        return with_original_defaults(
+            validate((recipe if settings.get("extends") else shared_recipe) | shared_keys | keys | pinned)
+        )
     except NovadistError as error:
         raise NovadistError(f"The variant {name}: {error}") from error
 

@@ -12,7 +12,7 @@ from novadist.reports.pages import render
 from novadist.reports.results import Table, write_results
 from novadist.reports.scores import HEADLINES, Point, Predictions, varied
 from novadist.sweeps.study import Study
-from novadist.sweeps.sweep_results import chart_figures, notes_of
+from novadist.sweeps.sweep_results import chart_metrics, notes_of
 from novadist.sweeps.trial import Trial
 from novadist.sweeps.trial_store import update_trial
 from novadist.text import percent
@@ -145,7 +145,7 @@ def _points(study: Study, trials: list[Trial]) -> dict[str, list[Point]]:
     def point(trial: Trial, value: Any) -> Point:
         row = _row(study, trial)
         series = f"{PurePath(row.source).name} → {PurePath(row.target).name}, {PurePath(row.encoder).name}"
-        return Point(value, chart_figures(trial), series, True, f"{row.variant}, seed {trial.values['seed']}")
+        return Point(value, chart_metrics(trial), series, True, f"{row.variant}, seed {trial.values['seed']}")
 
     finished = [trial for trial in trials if trial.state == "finished"]
     return {

@@ -15,7 +15,7 @@ from novadist.sweeps.space import Space, corners, dotted, draw, grid, read_space
 from novadist.sweeps.trial import Trial, ranked
 from novadist.sweeps.trial_store import VERSION
 from novadist.training.config import Config, checked, recipe_names, validate
-from novadist.training.format_1 import as_begun
+from novadist.training.format_1 import with_original_defaults
 
 DRAWN_TRIALS = 24
 _FEATURE_KEYS = ("encoder.", "data.", "train.precision", "train.start_from")
@@ -124,7 +124,7 @@ def load_sweep(name: str | None = None, overrides: Sequence[str] = ()) -> Sweep:
         raise NovadistError(f"{path} has no space. Add one, such as:\n  space:\n    model.curvature: [0.5, 1, 2]")
     if both := (own.keys() & in_file.keys()) | (command.training.keys() & added.keys()):
         raise NovadistError(f"{both.pop()} is both given one value and swept. Keep one of the two.")
-    base = as_begun(validate(recipe | own | command.training))
+    base = with_original_defaults(validate(recipe | own | command.training))
     swept = {key: entry for key, entry in (in_file | added).items() if key not in command.training}
     options = checked(_Sections, {"sweep": without_nulls(file.sections["sweep"] | command.sections["sweep"])})
     space = read_space(swept, base)

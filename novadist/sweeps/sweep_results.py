@@ -1,7 +1,6 @@
 """What a finished sweep hands over: its ranking, its report, and the best trial's config and model."""
 
 from collections import Counter
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -10,7 +9,7 @@ from novadist.reports.pages import render
 from novadist.reports.results import Table, update_model, update_results, write_results, write_text
 from novadist.reports.scores import HEADLINES, Point, varied
 from novadist.storage.files import atomic
-from novadist.storage.paths import AnyPath, entries, remove
+from novadist.storage.paths import AnyPath, entries, is_local, remove
 from novadist.sweeps.sweep import Sweep
 from novadist.sweeps.trial import Trial, ranked, run_folder
 from novadist.sweeps.trial_store import update_trial
@@ -21,7 +20,7 @@ def _formatted(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def chart_figures(trial: Trial, at_first_rung: bool = False) -> dict[str, float | None]:
+def chart_metrics(trial: Trial, at_first_rung: bool = False) -> dict[str, float | None]:
     """Of the trained model: an unadapted one that the trial fell back to says nothing about its settings."""
     ua, use = trial.trained_ua, trial.codebook_use
     score = trial.score if trial.trained_score is None else trial.trained_score
@@ -103,7 +102,7 @@ def sweep_page(sweep: Sweep, trials: list[Trial], results: Table) -> str:
         values = ", ".join(f"{name}={_formatted(value)}" for name, value in trial.values.items())
         return Point(
             value=trial.values[key],
-            metrics=chart_figures(trial, at_first_rung),
+            metrics=chart_metrics(trial, at_first_rung),
             series=str(trial.values.get("encoder.name", "")),
             finished=trial.state == "finished",
             tooltip=f"trial {trial.number}: {values}",
@@ -125,7 +124,7 @@ def sweep_page(sweep: Sweep, trials: list[Trial], results: Table) -> str:
 
 def _move(source: AnyPath, destination: AnyPath) -> None:
     with atomic(destination) as draft:
-        if isinstance(source, Path):
+        if is_local(source):
             source.rename(draft)
         else:
             draft.mkdir()

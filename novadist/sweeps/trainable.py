@@ -7,11 +7,10 @@ from typing import Any
 import ray
 from ray import tune
 
-from novadist.encoders.hub import full_name
+from novadist.encoders.hub import resolve_name
 from novadist.errors import NovadistError
 from novadist.progress import Progress
-from novadist.runtime.engines import train_here
-from novadist.runtime.resources import Share
+from novadist.runtime.resources import WorkerResources
 from novadist.storage.files import read_description
 from novadist.sweeps.space import check_can_be_swept
 from novadist.sweeps.trial import summary_fields
@@ -20,6 +19,7 @@ from novadist.threads import sharing_cores
 from novadist.training.config import Config, flatten, load_config
 from novadist.training.job import plan_job
 from novadist.training.run_folder import VERSION, claim, is_finished
+from novadist.training.trainer import train_here
 
 
 def _report(progress: Progress) -> None:
@@ -47,7 +47,7 @@ def make_trainable(
     base = load_config(str(config), values=flatten(settings))
     _check(base)
     if Path(base.encoder.name).is_dir():  # Tune runs each trial in another working directory
-        base = base.changed({"encoder.name": full_name(base.encoder.name)})
+        base = base.changed({"encoder.name": resolve_name(base.encoder.name)})
 
     def train_trial(values: dict[str, Any]) -> dict[str, Any]:
         values = flatten(values)
@@ -57,10 +57,10 @@ def make_trainable(
         job = plan_job(base.changed(values | {"run.dir": f"{base.run.dir}/{context.get_trial_id()}"}))
         _check(job.config)
         cores = int(context.get_trial_resources().head_cpus)
-        share = Share(max(1, cores), gpu=bool(ray.get_gpu_ids()))
-        with claim(job), sharing_cores(share.cores):
+        resources = WorkerResources(max(1, cores), gpu=bool(ray.get_gpu_ids()))
+        with claim(job), sharing_cores(resources.cores):
             if not is_finished(job.folder):
-                train_here(job, single_process(share), _report)
+                train_here(job, single_process(resources), _report)
         fields = summary_fields(read_description(job.folder, "summary", VERSION))
         return {"score": fields["score"], "step": fields["step"], "model": str(job.folder / "model")}
 

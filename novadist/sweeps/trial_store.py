@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from novadist.errors import NovadistError
+from novadist.evaluation.summary import Results
 from novadist.progress import Listener, Progress, ignore
 from novadist.reports.results import update_scores
 from novadist.storage.files import read_description, remove_drafts, write_description
@@ -19,7 +20,6 @@ from novadist.sweeps.trial import Trial, run_folder, summary_fields, trial_folde
 from novadist.sweeps.worker import Task
 from novadist.training.job import Job
 from novadist.training.run_folder import claim_folder
-from novadist.training.summary import Results
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from novadist.progress import Progress
 from novadist.runtime.cluster import private_folder
 from novadist.runtime.environment import restore_home
 from novadist.runtime.logs import notices_to
-from novadist.runtime.resources import Share
+from novadist.runtime.resources import WorkerResources
 from novadist.storage.paths import scratch
 from novadist.sweeps.trial_store import TrialStore
 from novadist.sweeps.worker import Task, Work, cache_features, run_remotely, run_trial, train
@@ -45,9 +45,9 @@ class _Trainable(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        task, share = config["task"], config["share"]
+        task, resources = config["task"], config["resources"]
         # Ray Train reserves its workers' cores itself, and Tune refuses a request for nothing.
-        needs = {"memory": 2**20} if task.needs_ray_train else {"CPU": share.cores, "GPU": int(share.gpu)}
+        needs = {"memory": 2**20} if task.needs_ray_train else {"CPU": resources.cores, "GPU": int(resources.gpu)}
         return tune.PlacementGroupFactory([needs])
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -56,12 +56,12 @@ class _Trainable(tune.Trainable):
         self._decisions: queue.Queue[bool] = queue.Queue()
         self._messages: deque[Progress | str] = deque()
         self._stop, self._at_rung = threading.Event(), False
-        self._thread = threading.Thread(target=self._run, args=(config["task"], config["share"]), daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(config["task"], config["resources"]), daemon=True)
         self._thread.start()
 
-    def _run(self, task: Task, share: Share) -> None:
-        with sharing_cores(share.cores), notices_to(self._messages.append):
-            outcome = run_trial(task, share, self._stop, self._on_progress, self._passes_rung)
+    def _run(self, task: Task, resources: WorkerResources) -> None:
+        with sharing_cores(resources.cores), notices_to(self._messages.append):
+            outcome = run_trial(task, resources, self._stop, self._on_progress, self._passes_rung)
         self._results.put({"done": True, "outcome": outcome})
 
     def _on_progress(self, progress: Progress) -> None:
@@ -101,9 +101,9 @@ class _Trainable(tune.Trainable):
 class _Plugin:
     """The state is in the trial store. `Tuner.restore` would unpickle it, and a sweep's folder holds no pickle."""
 
-    def __init__(self, store: TrialStore, share: Share, stop: threading.Event) -> None:
+    def __init__(self, store: TrialStore, resources: WorkerResources, stop: threading.Event) -> None:
         super().__init__()
-        self.store, self.share, self.stop = store, share, stop
+        self.store, self.resources, self.stop = store, resources, stop
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its plugins all the same, into a temporary folder
@@ -112,7 +112,7 @@ class _Plugin:
 class _Searcher(_Plugin, Searcher):
     def suggest(self, trial_id: str) -> Any:
         task = self.store.start_next()
-        return {"task": task, "share": self.share} if task else self.FINISHED
+        return {"task": task, "resources": self.resources} if task else self.FINISHED
 
     def on_trial_complete(self, *arguments: Any, **keywords: Any) -> None:
         """The recorder has told the store."""
@@ -161,14 +161,14 @@ def _show(store: TrialStore, messages: Sequence[Progress | str]) -> None:
             store.show_progress(message)
 
 
-def _run_tuner(store: TrialStore, share: Share, parallel: int, stop: threading.Event) -> None:
+def _run_tuner(store: TrialStore, resources: WorkerResources, parallel: int, stop: threading.Event) -> None:
     logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)  # it misses the files of the loggers turned off
     with scratch("tune") as tune_folder, environment(_TUNE_SETTINGS):
         tune.Tuner(
             _Trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(store, share, stop),
-                scheduler=_Scheduler(store, share, stop),
+                search_alg=_Searcher(store, resources, stop),
+                scheduler=_Scheduler(store, resources, stop),
                 num_samples=-1,
                 max_concurrent_trials=parallel,
                 reuse_actors=True,
@@ -176,8 +176,8 @@ def _run_tuner(store: TrialStore, share: Share, parallel: int, stop: threading.E
             ),
             run_config=tune.RunConfig(
                 storage_path=str(tune_folder),
-                callbacks=[_Recorder(store, share, stop)],
-                stop=_Stopper(store, share, stop),
+                callbacks=[_Recorder(store, resources, stop)],
+                stop=_Stopper(store, resources, stop),
                 failure_config=tune.FailureConfig(max_failures=store.experiment.base.cluster.restarts),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
@@ -185,11 +185,13 @@ def _run_tuner(store: TrialStore, share: Share, parallel: int, stop: threading.E
         ).fit()
 
 
-def _run_tasks(works: Sequence[Work], store: TrialStore, share: Share, messages: Queue, stop: threading.Event) -> None:
+def _run_tasks(
+    works: Sequence[Work], store: TrialStore, resources: WorkerResources, messages: Queue, stop: threading.Event
+) -> None:
     """Run `works` side by side, until all are done, one fails or `stop` is set."""
     retries = store.experiment.base.cluster.restarts
-    remote = ray.remote(num_cpus=share.cores, num_gpus=int(share.gpu), max_retries=retries)(run_remotely)
-    running = [remote.remote(work, share, messages.put) for work in works]
+    remote = ray.remote(num_cpus=resources.cores, num_gpus=int(resources.gpu), max_retries=retries)(run_remotely)
+    running = [remote.remote(work, resources, messages.put) for work in works]
     try:
         while running and not stop.is_set():
             done, running = ray.wait(running, timeout=HEARTBEAT_SECONDS)
@@ -207,7 +209,7 @@ def _run_tasks(works: Sequence[Work], store: TrialStore, share: Share, messages:
             ray.wait(running, num_returns=len(running), timeout=60)  # they release their locks as they end
 
 
-def run_on_ray(store: TrialStore, share: Share, workers: int, stop: threading.Event) -> None:
+def run_on_ray(store: TrialStore, resources: WorkerResources, workers: int, stop: threading.Event) -> None:
     """Run all that is left on the connected cluster, with at most `workers` at a time, or until `stop` is set."""
     experiment = store.experiment
     beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
@@ -216,13 +218,15 @@ def run_on_ray(store: TrialStore, share: Share, workers: int, stop: threading.Ev
         tasks = [Task(job.config, job.encoder) for job in experiment.feature_jobs()]
         any_frozen = any(task.config.encoder.freeze for task in tasks)
         parts = min(workers, experiment.parallel or workers) if any_frozen else 1
-        _run_tasks([partial(cache_features, tasks, part, parts) for part in range(parts)], store, share, messages, stop)
+        _run_tasks(
+            [partial(cache_features, tasks, part, parts) for part in range(parts)], store, resources, messages, stop
+        )
         if not stop.is_set():
-            _run_tuner(store, share, workers // experiment.workers_per_trial, stop)
+            _run_tuner(store, resources, workers // experiment.workers_per_trial, stop)
     if not stop.is_set() and (task := store.best_model_task()):
         # A private Ray has only this machine, where a new process would take longer to start than to save the model.
         if task.needs_ray_train or private_folder():
-            with sharing_cores(share.cores):
-                train(task, share, stop, store.show_progress)
+            with sharing_cores(resources.cores):
+                train(task, resources, stop, store.show_progress)
         else:
-            _run_tasks([partial(train, task)], store, share, messages, stop)
+            _run_tasks([partial(train, task)], store, resources, messages, stop)

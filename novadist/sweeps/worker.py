@@ -13,16 +13,14 @@ import torch
 
 from novadist.collectives import Collectives
 from novadist.data.clips import Clips
-from novadist.encoders.spec import EncoderSpec
-from novadist.errors import NovadistError
+from novadist.encoders.options import EncoderSpec
+from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.progress import Listener, Progress
 from novadist.reports.scores import codebook_use
-from novadist.runtime.engines import train_here
 from novadist.runtime.environment import restore_home
 from novadist.runtime.logs import notices_to, say
-from novadist.runtime.resources import Share
+from novadist.runtime.resources import WorkerResources
 from novadist.runtime.trainer import fit
-from novadist.storage.disk_errors import explaining_disk_errors
 from novadist.storage.files import read_description
 from novadist.sweeps.trial import summary_fields
 from novadist.threads import sharing_cores
@@ -31,8 +29,9 @@ from novadist.training.inputs import Inputs
 from novadist.training.job import Job, plan_job
 from novadist.training.run_folder import VERSION, claim, read_metrics
 from novadist.training.stopping import Stopped, stoppable
+from novadist.training.trainer import train_here
 
-Work = Callable[[Share, threading.Event, Listener], object]
+Work = Callable[[WorkerResources, threading.Event, Listener], object]
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,11 @@ class Task:
 
     def job(self) -> Job:
         job = plan_job(self.config, lambda _: self.encoder)
-        return replace(job, saves_model=self.saves_model, judged_steps=tuple(self.rungs))
+        return replace(job, saves_model=self.saves_model, validation_steps=tuple(self.rungs))
 
 
-def single_process(share: Share) -> Collectives:
-    return Collectives(device=torch.device("cuda" if share.gpu else "cpu"))
+def single_process(resources: WorkerResources) -> Collectives:
+    return Collectives(device=torch.device("cuda" if resources.gpu else "cpu"))
 
 
 @contextmanager
@@ -81,48 +80,52 @@ def _free_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def _cache_part(job: Job, part: int, parts: int, share: Share, listener: Listener) -> None:
-    inputs = Inputs(job, single_process(share))
-    inputs.fill_cache(Clips.join([job.source, job.target, job.watched]), listener, part, parts)
+def _cache_part(job: Job, part: int, parts: int, resources: WorkerResources, listener: Listener) -> None:
+    inputs = Inputs(job, single_process(resources))
+    inputs.fill_cache(Clips.join([job.source, job.target, job.snapshot_clips]), listener, part, parts)
     if part == 0 and not (inputs.frozen and inputs.caches):
         inputs.load_encoder()  # damaged weights must show before the first trial
 
 
 def cache_features(
-    tasks: Sequence[Task], part: int, parts: int, share: Share, stop: threading.Event, listener: Listener
+    tasks: Sequence[Task], part: int, parts: int, resources: WorkerResources, stop: threading.Event, listener: Listener
 ) -> None:
     """Compute one of `parts` disjoint parts of each task's features. Part 0 does all for a fine-tuned encoder."""
     with _explaining_errors(), stoppable(stop, listener) as stoppable_listener:
         for task in tasks:
             frozen = task.config.encoder.freeze
             if (frozen or part == 0) and not stop.is_set():
-                _cache_part(task.job(), part, parts if frozen else 1, share, stoppable_listener)
+                _cache_part(task.job(), part, parts if frozen else 1, resources, stoppable_listener)
                 _free_memory()
 
 
-def train(task: Task, share: Share, stop: threading.Event, listener: Listener) -> dict[str, Any]:
+def train(task: Task, resources: WorkerResources, stop: threading.Event, listener: Listener) -> dict[str, Any]:
     """Train to the end, unless that is done already. Returns the fields of `Trial` that a finished trial has."""
     with _explaining_errors(), stoppable(stop, listener) as stoppable_listener:
         job = task.job()
         with claim(job):
             if task.saves_model or not (job.folder / "summary.json").exists():
                 if task.needs_ray_train:
-                    fit(job, share, listener, stop)
+                    fit(job, resources, listener, stop)
                 else:
-                    train_here(job, single_process(share), stoppable_listener)
+                    train_here(job, single_process(resources), stoppable_listener)
         summary = read_description(job.folder, "summary", VERSION)
         return summary_fields(summary) | {"codebook_use": codebook_use(read_metrics(job.folder), job.config.model)}
 
 
-def run_remotely(work: Work, share: Share, send: Callable[[Progress | str], None]) -> None:
+def run_remotely(work: Work, resources: WorkerResources, send: Callable[[Progress | str], None]) -> None:
     """The body of a Ray task. It is not in `tuner`, so that its process need not import Tune."""
     restore_home()
-    with sharing_cores(share.cores), notices_to(send):
-        work(share, threading.Event(), send)
+    with sharing_cores(resources.cores), notices_to(send):
+        work(resources, threading.Event(), send)
 
 
 def run_trial(
-    task: Task, share: Share, stop: threading.Event, listener: Listener, passes_rung: Callable[[int, float], bool]
+    task: Task,
+    resources: WorkerResources,
+    stop: threading.Event,
+    listener: Listener,
+    passes_rung: Callable[[int, float], bool],
 ) -> dict[str, Any] | None:
     """The trial's outcome, or None if it was stopped early. `passes_rung` gets the step and the score at each rung."""
 
@@ -135,7 +138,7 @@ def run_trial(
         stop.set()  # the workers must end together, after a step
 
     try:
-        return {"state": "finished", **train(task, share, stop, on_progress)}
+        return {"state": "finished", **train(task, resources, stop, on_progress)}
     except Stopped:
         return None
     except NovadistError as error:

@@ -14,6 +14,7 @@ from novadist.collectives import Collectives
 from novadist.data.cache import CHUNK_CLIPS, FeatureCache
 from novadist.data.clips import Clips
 from novadist.progress import Listener, Progress
+from novadist.storage.paths import is_local
 from novadist.storage.temporary import DRAFTS, remove_abandoned
 from novadist.training.job import Job
 
@@ -29,7 +30,7 @@ def _existing_ancestor(folder: Path) -> Path:
 
 def _needed_by_run(job: Job) -> int:
     """Roughly the bytes that its model and checkpoints will take on the cache's disk."""
-    written = job.folder if isinstance(job.folder, Path) else Path(tempfile.gettempdir())
+    written = job.folder if is_local(job.folder) else Path(tempfile.gettempdir())
     if _existing_ancestor(written).stat().st_dev != _existing_ancestor(job.config.data.cache_folder).stat().st_dev:
         return 0
     parameters = 12 * job.encoder.width**2 * (job.encoder.layers[-1] + 2)  # two layers stand for the front end
@@ -93,7 +94,7 @@ class CachePlan:
         if len(self._kept) == len(self._sizes):
             self._reason = "Another worker could store no more. Free its disk, or change data.cache_dir"
         self._kept = {entry for entry, count in zip(self._sizes, not_kept.tolist(), strict=True) if not count}
-        if ranks.leads:
+        if ranks.is_main:
             self._warn()
 
     def refill(self, dataset: int, row: int) -> None:

@@ -17,15 +17,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from novadist.collectives import Collectives
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import ANOTHER_TMPDIR, DiskError, explaining_disk_errors
+from novadist.errors import ANOTHER_TMPDIR, DiskError, NovadistError, explaining_disk_errors
 from novadist.storage.files import NewerFormatError, atomic, read_description, remove_drafts, write_description
 from novadist.storage.paths import AnyPath, entries, is_local, on_disk, remove, sha256_of
 from novadist.storage.s3 import StoreError
 from novadist.training.engines.plain import MOMENTS, Engine
-from novadist.training.events import MetricsLog
 from novadist.training.job import Job
 from novadist.training.learner import Learner
+from novadist.training.metrics import MetricsLog
 from novadist.training.run_folder import VERSION as RUN_VERSION
 from novadist.training.run_folder import WriteToken
 from novadist.training.stopping import Stopped, stop_requested
@@ -106,7 +105,7 @@ class Checkpoints:
         """All ranks call this, to put split tensors together. One writes."""
         parts: dict[str, Iterable[tuple[str, Tensor]]] = {"weights": engine.state(), "state": state.items()}
         parts |= {moment: engine.state(moment) for moment in MOMENTS}
-        if not self.ranks.leads:
+        if not self.ranks.is_main:
             for tensors in parts.values():
                 for _ in tensors:
                     pass
@@ -132,9 +131,9 @@ class CheckpointManager:
     def __init__(self, job: Job, ranks: Collectives) -> None:
         self.job, self.ranks = job, ranks
         self.checkpoints = Checkpoints(job.folder, job.config.run.keep_checkpoints, ranks)
-        self.token = WriteToken(job.folder) if ranks.leads else None
-        self.first_step = int(ranks.sum(torch.tensor(self.checkpoints.newest_step() if ranks.leads else 0)))
-        self.metrics = MetricsLog(job.folder, self.first_step) if ranks.leads else None
+        self.token = WriteToken(job.folder) if ranks.is_main else None
+        self.first_step = int(ranks.sum(torch.tensor(self.checkpoints.newest_step() if ranks.is_main else 0)))
+        self.metrics = MetricsLog(job.folder, self.first_step) if ranks.is_main else None
         self._last_saved = time.monotonic()
 
     def start(self, learner: Learner, state: nn.Module, make_engine: Callable[[Learner], Engine]) -> Engine:
@@ -157,9 +156,9 @@ class CheckpointManager:
                 yield
         except (OSError, SafetensorError) as error:
             if isinstance(error, DiskError) and is_local(self.job.folder):
-                reason = error.saying(target, "move the run's folder and change run.dir")
+                reason = error.message_for(target, "move the run's folder and change run.dir")
             elif isinstance(error, DiskError):
-                reason = error.saying(f"{target}, by way of {tempfile.gettempdir()}", ANOTHER_TMPDIR)
+                reason = error.message_for(f"{target}, by way of {tempfile.gettempdir()}", ANOTHER_TMPDIR)
             else:
                 reason = f"Could not write {target}: {error}"
             raise NovadistError(

@@ -42,7 +42,7 @@ def stored_identity(folder: AnyPath | None) -> dict[str, Any]:
     return {}
 
 
-def as_begun(config: "Config") -> "Config":
+def with_original_defaults(config: "Config") -> "Config":
     """`config` with the defaults of that time, so that the command that started such a run also continues it."""
     if RETIRED not in stored_identity(config.run.dir):
         return config

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from novadist.adaptation.method import Method, Setting, method_class
-from novadist.adaptation.mixture import Mixture, least_clips
-from novadist.adaptation.shares import given_shares
+from novadist.adaptation.mixture import Mixture, given_shares, least_clips
 from novadist.collectives import Collectives
 from novadist.data.clips import Clips
 from novadist.data.sampler import sample
@@ -36,7 +35,7 @@ def build_method(job: Job, ranks: Collectives) -> Method:
         geometry=geometry_of(config.model),
         classes=job.classes,
         source_prior=torch.from_numpy(counts / counts.sum()),
-        target=job.target_facts,
+        target=job.target_info,
         width=config.model.bottleneck,
         seed=config.seed,
         ranks=ranks,
@@ -85,7 +84,7 @@ def _measure(clips: Clips, inputs: Inputs, learner: Learner) -> tuple[Tensor, Te
     for model_input in inputs.stream(clips[start : start + size] for start in range(0, len(clips), size)):
         frames, spans = learner.encode(*model_input.arguments()[:2])
         means.append(spans.means(frames.float()))
-        deviations = (frames.float() - means[-1][spans.owner]).double()
+        deviations = (frames.float() - means[-1][spans.clip_index]).double()
         within.addmm_(deviations.T, deviations)
         count += len(frames)
     return torch.cat(means).double(), ranks.sum(within) / int(ranks.sum(torch.tensor(count)))
@@ -139,7 +138,7 @@ def initialise(inputs: Inputs, learner: Learner) -> Initialisation | None:
     if saved:
         _load_saved_head(saved, job.classes, head)
     ridge = config.train.start == "ridge" and not saved
-    if not (ridge or config.model.standardise or method_class(config.adapt.method).takes_facts):
+    if not (ridge or config.model.standardise or method_class(config.adapt.method).uses_source_statistics):
         return None
 
     learner.eval()

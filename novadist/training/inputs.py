@@ -15,7 +15,7 @@ from novadist.collectives import Collectives
 from novadist.data.cache import CHUNK_CLIPS, Extractor, FeatureCache
 from novadist.data.clips import Clips, Windows
 from novadist.data.dataset import read_clips
-from novadist.data.sampler import Stream, partition, prefetched
+from novadist.data.sampler import BatchSampler, partition, prefetched
 from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.families import family
 from novadist.encoders.packing import pack, pooled_length
@@ -169,7 +169,9 @@ def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, M
 def _draw_batches(inputs: Inputs, first_step: int) -> Iterator[Batch]:
     job, ranks, options = inputs.job, inputs.ranks, inputs.job.config.train
     domains = (job.source, job.target if job.adapts else job.target[:0])
-    streams = [Stream(clips, options.batch_size, inputs.windows, job.config.seed, i) for i, clips in enumerate(domains)]
+    streams = [
+        BatchSampler(clips, options.batch_size, inputs.windows, job.config.seed, i) for i, clips in enumerate(domains)
+    ]
     for step in range(first_step, job.steps):
         source, target = (stream.batch(step) for stream in streams)
         clips = Clips.join([source, target])

@@ -9,21 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from novadist.adaptation.method import TargetFacts, method_class
-from novadist.adaptation.shares import given_shares
+from novadist.adaptation.method import TargetInfo, method_class
+from novadist.adaptation.mixture import given_shares
 from novadist.data.clips import Clips, clips_of, default_target_split, speaker_numbers
 from novadist.data.dataset import Dataset, NoisyDataset
 from novadist.data.sampler import sample
-from novadist.encoders.hub import full_name
-from novadist.encoders.options import EncoderOptions
+from novadist.encoders.hub import resolve_name
+from novadist.encoders.options import EncoderOptions, EncoderSpec
 from novadist.encoders.pretrained import describe
-from novadist.encoders.spec import EncoderSpec
 from novadist.errors import NovadistError
-from novadist.preparation.given_labels import read_given_labels
 from novadist.preparation.labels import canonical_label
+from novadist.preparation.target_labels import read_target_labels
 from novadist.storage.paths import AnyPath
 from novadist.training.config import Config
-from novadist.training.format_1 import as_begun
+from novadist.training.format_1 import with_original_defaults
 from novadist.training.start_from import saved_classes, take_saved_shape, with_starter
 
 # When train.epochs is null: this many steps at least, and this many passes over the larger domain.
@@ -61,12 +60,12 @@ class Job:
     """Of the weights of the model that it starts from, if it does."""
     saves_model: bool = True
     """A sweep's trials do not. Training a finished job again with this set only writes its model."""
-    judged_steps: tuple[int, ...] = ()
+    validation_steps: tuple[int, ...] = ()
     """The steps after which a sweep wants the label-free score."""
 
-    def judges_after(self, step: int) -> bool:
+    def validates_after(self, step: int) -> bool:
         every = self.config.train.judge_every
-        return bool(len(self.target) and (step in self.judged_steps or (every and step % every == 0)))
+        return bool(len(self.target) and (step in self.validation_steps or (every and step % every == 0)))
 
     @property
     def adapts(self) -> bool:
@@ -85,7 +84,7 @@ class Job:
         return min(steps, options.max_steps or steps)
 
     @property
-    def compares(self) -> bool:
+    def scores_initial_model(self) -> bool:
         """Whether the initial model is worth scoring, to compare it with the trained one."""
         options = self.config.train
         return self.adapts and bool(options.start == "ridge" or options.start_from)
@@ -102,16 +101,16 @@ class Job:
         return [*found, Domain("pooled", "", together)] if len(together) > 1 else found
 
     @cached_property
-    def target_facts(self) -> TargetFacts:
+    def target_info(self) -> TargetInfo:
         speaker = np.full(len(self.target), -1)
-        chosen = method_class(self.config.adapt.method).takes_facts and self.config.data.use_speakers
+        chosen = method_class(self.config.adapt.method).uses_source_statistics and self.config.data.use_speakers
         for position in np.unique(self.target.dataset) if chosen else ():
             own = self.target.dataset == position
             speaker[own] = speaker_numbers(self.datasets[position])[self.target.row[own]]
-        return TargetFacts(self.target.dataset, self.target.label, speaker, always_centre=chosen is True)
+        return TargetInfo(self.target.dataset, self.target.label, speaker, always_centre=chosen is True)
 
     @cached_property
-    def watched(self) -> Clips:
+    def snapshot_clips(self) -> Clips:
         """The clips of a snapshot, in order of dataset and row. Labels play no part in choosing them."""
         parts, trained = [], sample(self.source, self.source.dataset, SNAPSHOT_SOURCE_CLIPS, self.config.seed)
         for position, split in enumerate(self.splits):
@@ -140,7 +139,7 @@ class Job:
         """All of the data that training reads. Labels that only scores read may change, and the run stays the same."""
         return {
             "the source's clips and labels": self._digest(self.source),
-            "the target's clips and given labels": self._digest(self.target, self.target_facts.speaker),
+            "the target's clips and given labels": self._digest(self.target, self.target_info.speaker),
         }
 
     def _digest(self, clips: Clips, *more: np.ndarray) -> str:
@@ -157,7 +156,7 @@ def side_of(config: Config, position: int) -> str:
 
 def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] = describe) -> Job:
     """Open the datasets, choose the classes and clips, and describe the encoder, without loading its weights."""
-    config = as_begun(config)
+    config = with_original_defaults(config)
     if config.data.supervised:
         if not config.data.target:
             raise NovadistError("data.supervised trains on the target's own labels, so it needs data.target=DIR.")
@@ -175,7 +174,7 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
     config, target_splits = _target_splits(config, datasets[len(sources) :])
     splits += target_splits
     target = Clips.join([clips_of(datasets, i, splits[i]) for i in range(len(sources), len(datasets))])
-    target = replace(target, label=read_given_labels(data.labels, datasets, target, classes))
+    target = replace(target, label=read_target_labels(data.labels, datasets, target, classes))
     _check_each_is_used(config, datasets, Clips.join([source, target]))
     batched = {"data.source": source} if sources else {}
     _check_workers(config, batched | ({"data.target": target} if method.uses_target else {}))
@@ -185,7 +184,7 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
     if config.train.start_from:
         config, encoder, digest = take_saved_shape(config, classes)
     else:
-        config = config.changed({"encoder.name": full_name(config.encoder.name)})
+        config = config.changed({"encoder.name": resolve_name(config.encoder.name)})
         encoder, digest = describe(config.encoder), ""
     _check_width(config, encoder.output_width)
     assert config.run.dir is not None
@@ -221,14 +220,17 @@ def _target_splits(config: Config, targets: list[Dataset]) -> tuple[Config, list
 
 def _check_data_keys(config: Config) -> None:
     data, method = config.data, method_class(config.adapt.method)
-    needed = {"data.source": data.source or method.takes_facts, "data.target": data.target or not method.uses_target}
+    needed = {
+        "data.source": data.source or method.uses_source_statistics,
+        "data.target": data.target or not method.uses_target,
+    }
     needed |= {"run.dir": config.run.dir is not None}
     if missing := " ".join(f"{key}=DIR" for key, satisfied in needed.items() if not satisfied):
         raise NovadistError(
             f"Training needs {missing}. For example:\n"
             "  novadist train data.source=prepared/bursts data.target=prepared/speech run.dir=runs/first"
         )
-    if (data.labels or data.use_speakers is True) and not method.takes_facts:
+    if (data.labels or data.use_speakers is True) and not method.uses_source_statistics:
         raise NovadistError(
             f"adapt.method={config.adapt.method} cannot use data.labels or data.use_speakers; voting can."
         )

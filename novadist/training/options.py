@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from novadist.options import Location, Options
-from novadist.starter import STARTER, named_folder
+from novadist.starter import STARTER, resolve_model_path
 from novadist.storage.paths import AnyPath
 
 
@@ -99,4 +99,4 @@ class TrainOptions(Options):
     @property
     def start_folder(self) -> AnyPath | None:
         """The config keeps the word `starter`, since each machine has that model in its own install."""
-        return named_folder(STARTER) if isinstance(self.start_from, str) else self.start_from
+        return resolve_model_path(STARTER) if isinstance(self.start_from, str) else self.start_from

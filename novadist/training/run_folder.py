@@ -8,7 +8,7 @@ from typing import Any
 
 from novadist.errors import NovadistError
 from novadist.storage.files import atomic, read_description, remove_drafts, write_description
-from novadist.storage.lock import held
+from novadist.storage.lock import lock_folder
 from novadist.storage.paths import AnyPath, entries
 from novadist.training.format_1 import upgraded
 from novadist.training.job import Job
@@ -36,7 +36,7 @@ def _refuse_occupied(folder: AnyPath, kind: str, version: int, now: dict[str, An
 def claim_folder(folder: AnyPath, kind: str, version: int, identity: dict[str, Any]) -> Iterator[None]:
     """Hold the folder of a run, sweep or study: it is new, or the same experiment and not running anywhere else."""
     _refuse_occupied(folder, kind, version, identity)  # before a lock is left in someone else's folder
-    with held(folder, f"run.dir: another {kind} is using {folder} right now."):
+    with lock_folder(folder, f"run.dir: another {kind} is using {folder} right now."):
         _refuse_occupied(folder, kind, version, identity)
         if not (folder / f"{kind}.json").exists():
             write_description(folder, kind, version, {"identity": identity})

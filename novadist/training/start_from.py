@@ -7,8 +7,8 @@ import torch
 from novadist import starter
 from novadist.adaptation.method import method_class
 from novadist.encoders.encoder import Encoder
-from novadist.encoders.hub import full_name
-from novadist.encoders.spec import EncoderSpec
+from novadist.encoders.hub import resolve_name
+from novadist.encoders.options import EncoderSpec
 from novadist.errors import NovadistError
 from novadist.inference.saved import (
     LABELLED_AUDIO,
@@ -36,7 +36,7 @@ def stored_config(run: AnyPath) -> Config:
 
 def with_starter(config: Config) -> Config:
     """With no source, the default method adapts the starter."""
-    if config.data.source or config.train.start_from or not method_class(config.adapt.method).takes_facts:
+    if config.data.source or config.train.start_from or not method_class(config.adapt.method).uses_source_statistics:
         return config
     return config.changed({"train.start_from": starter.STARTER})
 
@@ -59,7 +59,7 @@ def _check_without_source(config: Config, folder: AnyPath) -> None:
 def _check_shape(config: Config, shape: dict[str, Any]) -> None:
     """Someone who asks for an encoder, and names no source, must not get the starter's instead."""
     asked, fixed = (
-        each.changed({"encoder.name": full_name(each.encoder.name)}) for each in (config, config.changed(shape))
+        each.changed({"encoder.name": resolve_name(each.encoder.name)}) for each in (config, config.changed(shape))
     )
     set_by_user = flatten(config.model_dump(exclude_unset=True))
     if changed := [key for key in shape if key in set_by_user and asked.flat()[key] != fixed.flat()[key]]:

@@ -13,7 +13,7 @@ from novadist.adaptation.method import DomainOutput, Method
 from novadist.collectives import Collectives
 from novadist.encoders.packing import sum_by
 from novadist.errors import NovadistError
-from novadist.model.head import LEARNING, ModelInput, ModelOutput
+from novadist.model.head import DIFFERENTIABLE_OUTPUTS, ModelInput, ModelOutput
 from novadist.training.engines.plain import Engine
 from novadist.training.inputs import Batch
 from novadist.training.job import Job
@@ -102,11 +102,16 @@ def forward_backward(
 
     with torch.no_grad():
         whole = ModelOutput(*map(torch.cat, zip(*_forward(engine, model_input, micro_batches, seed), strict=True)))
-    leaves = [getattr(whole, name).requires_grad_() for name in LEARNING]
+    leaves = [getattr(whole, name).requires_grad_() for name in DIFFERENTIABLE_OUTPUTS]
     loss = loss_fn(whole)
-    gradients = dict(zip(LEARNING, torch.autograd.grad(loss.value, leaves, materialize_grads=True), strict=True))
+    gradients = dict(
+        zip(DIFFERENTIABLE_OUTPUTS, torch.autograd.grad(loss.value, leaves, materialize_grads=True), strict=True)
+    )
     for number, output in enumerate(_forward(engine, model_input, micro_batches, seed)):
-        products = [(getattr(output, name) * gradients[name].split(micro_batches)[number]).sum() for name in LEARNING]
+        products = [
+            (getattr(output, name) * gradients[name].split(micro_batches)[number]).sum()
+            for name in DIFFERENTIABLE_OUTPUTS
+        ]
         engine.backward(torch.stack(products).sum(), last=number + 1 == len(micro_batches))
     return loss
 
@@ -154,6 +159,6 @@ class CodeRevival(nn.Module):
         candidates = self.ranks.gather(loss.first_frames)[0][order]
         dead = (~self.used).nonzero()[: len(candidates), 0]
         chosen = torch.linspace(0, len(candidates) - 1, len(dead)).long()
-        codebook.shifts[dead] = candidates[chosen] - engine.whole(codebook.words)[dead]
+        codebook.shifts[dead] = candidates[chosen] - engine.full_tensor(codebook.words)[dead]
         self.used.zero_()
         return len(dead)

@@ -76,7 +76,7 @@ def announcing_stop(request: threading.Event) -> Iterator[None]:
 
 
 @contextmanager
-def signals_setting(request: StopRequest) -> Iterator[None]:
+def stop_on_signals(request: StopRequest) -> Iterator[None]:
     """SIGTERM, SIGHUP and Ctrl-C set `request`, and a second Ctrl-C interrupts. Only the main thread gets signals."""
 
     def handle(number: int, frame: object) -> None:

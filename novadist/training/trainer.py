@@ -6,7 +6,7 @@ from functools import partial
 
 from torch import nn
 
-from novadist.adaptation.method import Evidence
+from novadist.adaptation.method import AccuracyEstimate
 from novadist.collectives import Collectives
 from novadist.data.clips import UNLABELLED, Clips
 from novadist.evaluation.summary import read_snapshot, snapshot_file, write_snapshot
@@ -14,7 +14,8 @@ from novadist.gpu_memory import advising_on_memory
 from novadist.inference.saved import STATISTICS, write_statistics
 from novadist.progress import Listener, Progress, ignore
 from novadist.training.checkpoints import CheckpointManager
-from novadist.training.engines.cuda_graphs import lone_engine
+from novadist.training.engines import select_engine
+from novadist.training.engines.cuda_graphs import single_worker_engine
 from novadist.training.engines.plain import Engine
 from novadist.training.export import export_model
 from novadist.training.initialisation import build_learner, build_method, initialise
@@ -22,9 +23,8 @@ from novadist.training.inputs import Inputs, training_batches
 from novadist.training.job import Job
 from novadist.training.learner import Learner, learning_rate_scale
 from novadist.training.options import TrainOptions
-from novadist.training.snapshots import Evaluator, label_free_score, take_snapshot
+from novadist.training.scoring import Evaluator, label_free_score, summarise, take_snapshot
 from novadist.training.step import CodeRevival, check_finite, compute_loss, forward_backward
-from novadist.training.summary import summarise
 
 
 @advising_on_memory(
@@ -34,7 +34,7 @@ from novadist.training.summary import summarise
 def train(
     job: Job,
     ranks: Collectives,
-    make_engine: Callable[[Learner, TrainOptions], Engine] = lone_engine,
+    make_engine: Callable[[Learner, TrainOptions], Engine] = single_worker_engine,
     listener: Listener = ignore,
 ) -> None:
     """Train from the job's newest checkpoint to its end, then write its model and summary."""
@@ -44,7 +44,7 @@ def train(
 
     # Run the frozen layers once, and cache their output.
     inputs = Inputs(job, ranks)
-    inputs.fill_cache(Clips.join([job.source, job.target, job.watched]), listener)
+    inputs.fill_cache(Clips.join([job.source, job.target, job.snapshot_clips]), listener)
     listener(Progress("training", checkpoints.first_step, job.steps))
 
     # Build the model. A new run initialises it from the data, and a resumed run loads its checkpoint.
@@ -60,13 +60,13 @@ def train(
     engine = checkpoints.start(learner, state, lambda learner: make_engine(learner, config.train))
 
     evaluator = Evaluator(inputs, engine, initialisation)
-    if is_new and job.compares:
+    if is_new and job.scores_initial_model:
         unadapted = take_snapshot(evaluator)
         checkpoints.publish(snapshot_file("unadapted"), lambda path: write_snapshot(path, unadapted, initial_head))
 
     step_started = time.monotonic()
     if is_new:
-        method.begin(evaluator)
+        method.initialise(evaluator)
     for batch, model_input in training_batches(inputs, checkpoints.first_step):
         step = batch.step + 1
         epoch, step_in_epoch = divmod(batch.step, job.steps_per_epoch)
@@ -81,7 +81,7 @@ def train(
         row = {"step": step, "epoch": epoch + 1, **loss.metrics, "gradient_norm": gradient_norm}
         check_finite(step, row)
         row["codes_restarted"] = revive_codes(step, engine, batch, loss)
-        if job.judges_after(step):
+        if job.validates_after(step):
             row["label_free_score"] = label_free_score(evaluator)
         now = time.monotonic()
         row |= {"learning_rate": rate_scale * config.train.learning_rate, "seconds": round(now - step_started, 4)}
@@ -91,26 +91,32 @@ def train(
         note = f"epoch {epoch + 1}, loss {row['loss']:.3f}"
         listener(Progress("training", step, job.steps, note, row.get("label_free_score")))
 
-    _finish(evaluator, checkpoints, method.evidence())
+    _finish(evaluator, checkpoints, method.accuracy_estimate())
 
 
-def _finish(evaluator: Evaluator, checkpoints: CheckpointManager, evidence: Evidence) -> None:
+def train_here(job: Job, ranks: Collectives, listener: Listener = ignore) -> None:
+    """Do this worker's part of `job` in the calling process."""
+    with select_engine(job.config.zero, ranks) as make_engine:
+        train(job, ranks, make_engine, listener)
+
+
+def _finish(evaluator: Evaluator, checkpoints: CheckpointManager, accuracy_estimate: AccuracyEstimate) -> None:
     """Choose between the unadapted and the trained model, and only then score and save it."""
     inputs, job = evaluator.inputs, evaluator.inputs.job
     snapshots = {"trained": take_snapshot(evaluator)}
-    if not inputs.ranks.leads:
+    if not inputs.ranks.is_main:
         return
 
     kept = "trained"
     if (job.folder / snapshot_file("unadapted")).exists():
         snapshots["unadapted"], initial_head = read_snapshot(job.folder, "unadapted")
         got_worse = job.config.adapt.keep_better and snapshots["unadapted"].score > snapshots["trained"].score
-        learned_nothing = not len(job.source) and evidence.expected is None
+        learned_nothing = not len(job.source) and accuracy_estimate.expected is None
         # Labels in data.labels are better evidence than a score that cannot see them.
         if (got_worse or learned_nothing) and (job.target.label == UNLABELLED).all():
             kept = "unadapted"
 
-    summary = summarise(job, snapshots, kept, evidence)
+    summary = summarise(job, snapshots, kept, accuracy_estimate)
     weights = checkpoints.final_weights() if kept == "trained" else initial_head
     checkpoints.publish(snapshot_file("trained"), lambda path: write_snapshot(path, snapshots["trained"], {}))
     if job.saves_model:

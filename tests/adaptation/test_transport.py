@@ -12,7 +12,7 @@ from novadist.adaptation.methods.nova import Adaptation
 from novadist.adaptation.options import AdaptOptions
 from novadist.adaptation.transport import marginal_error, soft_labels
 from novadist.collectives import Collectives
-from novadist.geometry.euclidean import Euclidean
+from novadist.geometry import Euclidean
 from tests.ranks import on_ranks
 
 PRIOR = torch.tensor([0.5, 0.3, 0.2], dtype=torch.float64)

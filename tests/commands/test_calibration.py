@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from novadist.evaluation.calibration import calibration_error, fit_temperature, temperature_for_accuracy
+from novadist.evaluation.metrics import calibration_error, fit_temperature, temperature_for_accuracy
 
 
 @pytest.mark.parametrize("temperature", [0.3, 1.0, 4.0])

@@ -121,5 +121,5 @@ def test_levelling_removes_the_gain(tiny_encoder):
 def test_fixing_the_weights_changes_nothing(tiny_encoder, name, precision):
     encoder = load(tiny_encoder(name), precision)
     before = torch.no_grad()(encoder)(clips())[0]
-    encoder.fix_weights()
+    encoder.prepare_for_inference()
     assert (encoder(clips())[0] - before).norm() / before.norm() < 2 * torch.finfo(precision).eps + 1e-5

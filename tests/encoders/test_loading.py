@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from novadist.encoders.hub import full_name
+from novadist.encoders.hub import resolve_name
 from novadist.encoders.options import EncoderOptions
 from novadist.errors import NovadistError
 from tests.encoders.test_families import clips, load
@@ -18,7 +18,7 @@ def copy(tiny_encoder, tmp_path):
 
 
 def test_the_papers_encoders_have_names():
-    assert [full_name(name) for name in ("voc2vec", "WavLM", "wav2vec2", "MMS")] == [
+    assert [resolve_name(name) for name in ("voc2vec", "WavLM", "wav2vec2", "MMS")] == [
         "alkiskoudounas/voc2vec",
         "microsoft/wavlm-base-plus",
         "facebook/wav2vec2-base",

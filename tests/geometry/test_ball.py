@@ -6,9 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from novadist.geometry.base import norms, squared_norms
-from novadist.geometry.euclidean import Euclidean
-from novadist.geometry.poincare import MAX_RADIUS, PoincareBall
+from novadist.geometry import MAX_RADIUS, Euclidean, PoincareBall, norms, squared_norms
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")

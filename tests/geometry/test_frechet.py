@@ -6,9 +6,7 @@ from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 from novadist.collectives import Collectives
-from novadist.geometry.euclidean import Euclidean
-from novadist.geometry.frechet import frechet_means
-from novadist.geometry.poincare import PoincareBall
+from novadist.geometry import Euclidean, PoincareBall, frechet_means
 from tests.ranks import on_ranks
 
 CURVATURE = 0.7

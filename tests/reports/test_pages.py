@@ -17,7 +17,7 @@ import novadist
 from novadist.cli.main import main
 from novadist.data.dataset import Dataset
 from novadist.reports import run_page
-from novadist.training.events import EventLog
+from novadist.training.metrics import EventLog
 from novadist.training.run_folder import read_metrics
 from tests.reports.test_drawing import Parsed
 

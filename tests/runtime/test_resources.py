@@ -3,7 +3,7 @@
 import pytest
 
 from novadist.errors import NovadistError
-from novadist.runtime.resources import Node, Share, cluster_address, share_out
+from novadist.runtime.resources import Node, WorkerResources, allocate, cluster_address
 from novadist.training.config import load_config
 from novadist.training.options import ClusterOptions
 
@@ -11,15 +11,15 @@ from novadist.training.options import ClusterOptions
 @pytest.mark.parametrize(
     ("settings", "nodes", "share"),
     [
-        ({"workers": 2}, [Node(8, 0), Node(8, 0)], Share(8, False)),
-        ({"workers": 3}, [Node(8, 0), Node(8, 0)], Share(4, False)),
-        ({"workers": 1}, [Node(96, 8)], Share(12, True)),
-        ({"workers": 4}, [Node(0, 0), Node(64, 0), Node(16, 4)], Share(4, True)),
-        ({"workers": 2, "cores": 3, "device": "cpu"}, [Node(8, 1)], Share(3, False)),
+        ({"workers": 2}, [Node(8, 0), Node(8, 0)], WorkerResources(8, False)),
+        ({"workers": 3}, [Node(8, 0), Node(8, 0)], WorkerResources(4, False)),
+        ({"workers": 1}, [Node(96, 8)], WorkerResources(12, True)),
+        ({"workers": 4}, [Node(0, 0), Node(64, 0), Node(16, 4)], WorkerResources(4, True)),
+        ({"workers": 2, "cores": 3, "device": "cpu"}, [Node(8, 1)], WorkerResources(3, False)),
     ],
 )
 def test_each_worker_gets_its_share(settings, nodes, share):
-    assert share_out(ClusterOptions(**settings), nodes, "the cluster") == share
+    assert allocate(ClusterOptions(**settings), nodes, "the cluster") == share
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_each_worker_gets_its_share(settings, nodes, share):
 )
 def test_an_impossible_request_is_refused(settings, message):
     with pytest.raises(NovadistError, match=message):
-        share_out(ClusterOptions(**settings), [Node(4, 0), Node(4, 0)], "the cluster")
+        allocate(ClusterOptions(**settings), [Node(4, 0), Node(4, 0)], "the cluster")
 
 
 def test_a_dashboards_address_is_not_trained_on(monkeypatch):

@@ -10,7 +10,7 @@ from novadist.errors import NovadistError
 from novadist.progress import ignore
 from novadist.runtime import ray_train, trainer
 from novadist.runtime.reporting import Relay
-from novadist.runtime.resources import Node, Share
+from novadist.runtime.resources import Node, WorkerResources
 from novadist.runtime.restarts import PeerLost, RestartCounter, WorkersLost, root_cause
 from novadist.training.stopping import Stopped
 from tests.runtime.runs import PAPER, job_of
@@ -51,7 +51,7 @@ def test_restarts_end_unless_the_run_gets_further(
     for name in ("check_nodes", "_warn_if_busy"):
         monkeypatch.setattr(trainer, name, lambda *_: None)
     with pytest.raises(NovadistError, match=r"Worker 0 was killed, or its node was lost\. No restart is left"):
-        trainer.fit(job_of(PAPER, small_run(tmp_path, "cluster.restarts=2")), Share(1, False), ignore)
+        trainer.fit(job_of(PAPER, small_run(tmp_path, "cluster.restarts=2")), WorkerResources(1, False), ignore)
     assert len(started) == starts
 
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import novadist
 from novadist import threads
 from novadist.cli.main import main
-from novadist.cores import usable_cores
+from novadist.environment import usable_cores
 from novadist.model.head import Head
 from novadist.threads import Contention, sharing_cores
 from tests.runtime.runs import PAPER, arguments, wait_until

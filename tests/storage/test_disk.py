@@ -14,8 +14,7 @@ import pytest
 from safetensors import SafetensorError
 
 from novadist.cli.main import main
-from novadist.errors import NovadistError
-from novadist.storage.disk_errors import explaining_disk_errors
+from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.storage.files import atomic
 from novadist.storage.temporary import remove_abandoned, temporary_folder
 from tests.runtime.runs import wait_until
@@ -24,7 +23,8 @@ from tests.runtime.runs import wait_until
 BUSY = """
 import sys, time
 from pathlib import Path
-from novadist.cli import inspect, main
+from novadist.cli import datasets
+from novadist.cli import main
 from novadist.cli.arguments import opened_output
 from novadist.storage.paths import scratch
 
@@ -36,7 +36,7 @@ def run(arguments):
         sys.stdin.read()
     return 0
 
-inspect.run = run
+datasets.run_inspect = run
 sys.exit(main.main(["inspect", "x"]))
 """
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from novadist.cli.main import main
-from novadist.sweeps.sweep_results import chart_figures
+from novadist.sweeps.sweep_results import chart_metrics
 from novadist.sweeps.trial import run_folder
 from novadist.sweeps.trial_store import read_trials
 from tests.sweeps.test_study import rows_of as results
@@ -33,7 +33,7 @@ def test_a_fallback_is_not_counted_as_the_settings_result(words, small_run, corp
     def worse_after_training(evaluator):
         return 0.4 if (evaluator.inputs.job.folder / "unadapted.safetensors").exists() else 0.6
 
-    monkeypatch.setattr("novadist.training.snapshots.label_free_score", worse_after_training)
+    monkeypatch.setattr("novadist.training.scoring.label_free_score", worse_after_training)
     assert "Fell back" in printed(capsys, *words("study", "study", "model.curvature=2", "adapt.keep_better=true"))
     assert summary(run_folder(tmp_path / "study", 0))["scores"][-1]["ua"] != pytest.approx(trained)
     (row,) = results(tmp_path / "study")
@@ -41,7 +41,7 @@ def test_a_fallback_is_not_counted_as_the_settings_result(words, small_run, corp
 
     assert "the sweep's model is UNADAPTED" in printed(capsys, *words("tune", "sweep", "adapt.keep_better=true"))
     (trial,) = (trial for trial in read_trials(tmp_path / "sweep") if trial.values["model.curvature"] == 2)
-    assert list(chart_figures(trial).values())[:2] == pytest.approx([0.4, 100 * trained])
+    assert list(chart_metrics(trial).values())[:2] == pytest.approx([0.4, 100 * trained])
 
 
 @pytest.mark.parametrize("command", ["study", "tune"])

@@ -12,7 +12,7 @@ from novadist.sweeps.experiment import shipped
 from novadist.sweeps.study import load_study
 from novadist.sweeps.trial import run_folder
 from novadist.sweeps.trial_store import read_trials
-from novadist.training import trainer as loop
+from novadist.training import trainer
 from novadist.training.config import load_config
 
 STUDY = """\
@@ -60,7 +60,7 @@ def test_a_study_tabulates_what_separate_runs_give(words, small_run, corpora, tm
 
 
 def test_a_failed_run_leaves_a_gap_that_the_same_command_fills(words, tmp_path, monkeypatch, capsys):
-    trained, train = [], loop.train
+    trained, train = [], trainer.train
 
     def failing_once(job, *arguments, **options):
         trained.append(job.folder)
@@ -68,7 +68,7 @@ def test_a_failed_run_leaves_a_gap_that_the_same_command_fills(words, tmp_path, 
             raise MemoryError("no room")
         train(job, *arguments, **options)
 
-    monkeypatch.setattr(loop, "train", failing_once)
+    monkeypatch.setattr(trainer, "train", failing_once)
     words += ["seed=0", "study.variants=[noisy, plain]"]
     assert main(words) == 1
     assert "1 of 2 runs failed" in capsys.readouterr().err

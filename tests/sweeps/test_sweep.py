@@ -12,8 +12,8 @@ from novadist.cli.main import main
 from novadist.data.cache import FeatureCache
 from novadist.preparation.prepare import prepare
 from novadist.progress import ignore
-from novadist.runtime.resources import Node, Share
-from novadist.sweeps.launch import allocate
+from novadist.runtime.resources import Node, WorkerResources
+from novadist.sweeps.launch import allocate_workers
 from novadist.sweeps.sweep import load_sweep
 from novadist.sweeps.sweep_results import label_check
 from novadist.sweeps.trial import Trial, ranked, run_folder
@@ -149,7 +149,7 @@ def test_parts_of_the_features_are_disjoint(sweep_words, tmp_path, monkeypatch):
     tasks = [Task(job.config, job.encoder) for job in load_sweep(words[1], words[2:]).feature_jobs()]
     monkeypatch.setattr(FeatureCache, "fill", lambda cache, chunk: filled.append((cache.dataset.path.name, chunk)))
     for part in (0, 1):
-        cache_features(tasks, part, 2, Share(1, False), threading.Event(), ignore)
+        cache_features(tasks, part, 2, WorkerResources(1, False), threading.Event(), ignore)
     assert sorted(filled) == [("bursts", 0), ("bursts", 1), ("speech", 0)]
 
 
@@ -170,16 +170,16 @@ def test_the_features_of_each_combination_are_computed_once_and_before_all_trial
 @pytest.mark.parametrize(
     ("nodes", "more", "expected"),
     [
-        ([Node(4, 0)], [], (Share(1, False), 4)),
-        ([Node(24, 0)], [], (Share(4, False), 6)),
-        ([Node(8, 0)], ["sweep.parallel=2"], (Share(4, False), 2)),
-        ([Node(8, 0)], ["cluster.cores=3"], (Share(3, False), 2)),
-        ([Node(16, 2), Node(16, 2)], ["cluster.workers=2", "cluster.device=auto"], (Share(8, True), 4)),
+        ([Node(4, 0)], [], (WorkerResources(1, False), 4)),
+        ([Node(24, 0)], [], (WorkerResources(4, False), 6)),
+        ([Node(8, 0)], ["sweep.parallel=2"], (WorkerResources(4, False), 2)),
+        ([Node(8, 0)], ["cluster.cores=3"], (WorkerResources(3, False), 2)),
+        ([Node(16, 2), Node(16, 2)], ["cluster.workers=2", "cluster.device=auto"], (WorkerResources(8, True), 4)),
     ],
 )
 def test_trials_fill_the_cluster(sweep_words, tmp_path, nodes, more, expected):
     words = sweep_words(tmp_path, "cluster.launcher=ray", *more)
-    assert allocate(load_sweep(words[1], words[2:]), nodes, "the cluster") == expected
+    assert allocate_workers(load_sweep(words[1], words[2:]), nodes, "the cluster") == expected
 
 
 def test_the_choice_is_compared_only_with_trials_that_finished():

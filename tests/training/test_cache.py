@@ -29,14 +29,16 @@ def chunks_in(folder):
 
 def frames_of(job, ranks=Collectives(), meanwhile=None):  # noqa: B008 (frozen)
     """All clips' frames as training gets them, how many windows it encoded for that, and what it said."""
-    inputs, clips, said, encoded = Inputs(job, ranks), Clips.join([job.source, job.target, job.watched]), [], []
+    inputs, clips, said, encoded = Inputs(job, ranks), Clips.join([job.source, job.target, job.snapshot_clips]), [], []
     with notices_to(said.append):
         inputs.fill_cache(clips, ignore)
         if meanwhile:
             meanwhile()
         encode = inputs._encode
         inputs._encode = lambda waveforms: encoded.append(len(waveforms)) or encode(waveforms)
-        frames = torch.cat([batch.frames for batch in inputs.stream([job.watched[0::2], job.watched[1::2]])])
+        frames = torch.cat(
+            [batch.frames for batch in inputs.stream([job.snapshot_clips[0::2], job.snapshot_clips[1::2]])]
+        )
     return frames, sum(encoded), said
 
 

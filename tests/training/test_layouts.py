@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from novadist.collectives import Collectives
 from novadist.storage.files import read_description
 from novadist.training.config import load_config
-from novadist.training.engines.cuda_graphs import lone_engine
+from novadist.training.engines.cuda_graphs import single_worker_engine
 from novadist.training.job import plan_job
 from novadist.training.run_folder import read_metrics
 from novadist.training.trainer import train
@@ -55,7 +55,7 @@ def zero_engine(job, ranks):
     return partial(zero.ZeroEngine, zero=job.config.zero, ranks=ranks)
 
 
-def recorded(job, ranks=Collectives(), make_engine=lone_engine):  # noqa: B008 (frozen)
+def recorded(job, ranks=Collectives(), make_engine=single_worker_engine):  # noqa: B008 (frozen)
     """Train, and return each step's whole gradient."""
     from deepspeed.utils import safe_get_full_grad
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from novadist.encoders.packing import pooled_length
-from novadist.model.head import LEARNING, Head, ModelInput
+from novadist.model.head import DIFFERENTIABLE_OUTPUTS, Head, ModelInput
 from novadist.model.options import ModelOptions
 from novadist.training.engines.cuda_graphs import pad_batch, static_spans, unpad_output
 from novadist.training.learner import Learner
@@ -28,7 +28,7 @@ def random_batch(lengths):
 
 
 def loss_of(output):
-    return sum(getattr(output, name).sin().sum() for name in LEARNING)
+    return sum(getattr(output, name).sin().sum() for name in DIFFERENTIABLE_OUTPUTS)
 
 
 @pytest.mark.parametrize("name", ["wav2vec2", "wavlm"])

@@ -46,7 +46,7 @@ def test_every_recipe_trains_and_differs_from_the_others(small_run, tmp_path):
 
 @pytest.mark.parametrize(("scores", "kept"), [([0.6, 0.4], "unadapted"), ([0.4, 0.6], "trained")])
 def test_the_model_that_validates_better_is_kept(small_run, corpora, tmp_path, monkeypatch, capsys, scores, kept):
-    monkeypatch.setattr("novadist.training.snapshots.label_free_score", lambda *_: scores.pop(0))
+    monkeypatch.setattr("novadist.training.scoring.label_free_score", lambda *_: scores.pop(0))
     misled = ["adapt.class_shares={fear: 0.9}", "adapt.strictness=1", "train.learning_rate=0.05"]
     text = printed(capsys, "train", *small_run(tmp_path, *misled, "encoder.freeze=false", "adapt.keep_better=true"))
     assert ("UNADAPTED model is kept" in text) == (kept == "unadapted")

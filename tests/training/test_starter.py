@@ -144,9 +144,9 @@ def test_other_weights_under_the_encoders_name_are_refused(built, tmp_path):
 
 def test_a_users_own_model_of_that_name_comes_first(built, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert starter.named_folder("starter") == starter.FOLDER
+    assert starter.resolve_model_path("starter") == starter.FOLDER
     shutil.copytree(built / "model", "starter")
-    assert starter.named_folder("starter").resolve() == tmp_path / "starter"
+    assert starter.resolve_model_path("starter").resolve() == tmp_path / "starter"
 
 
 def test_two_workers_adapt_it_as_one_does(built, tmp_path):

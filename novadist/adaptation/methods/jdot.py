@@ -23,5 +23,5 @@ class Adaptation(Method):
         # Gathered vectors carry no gradient, so each rank adds the pull on its own source clips, at no value.
         pull = (everyone[:, my_sources] * options.transport_weight * _squared_distances(targets, source.pooled)).sum()
         losses = {"transport": (mine * distance).sum() + pull - pull.detach(), "soft_labels": (mine * surprise).sum()}
-        health = {"marginal_error": marginal_error(everyone, uniform)}
-        return Terms({name: loss.float() / target.total for name, loss in losses.items()}, health)
+        metrics = {"marginal_error": marginal_error(everyone, uniform)}
+        return Terms({name: loss.float() / target.total for name, loss in losses.items()}, metrics)

@@ -3,9 +3,8 @@
 from torch import nn
 
 from novadist.adaptation.method import DomainOutput, Evaluator, Method, Setting, Terms
-from novadist.adaptation.prototypes import Prototypes
-from novadist.adaptation.shares import floored, stated_shares
-from novadist.adaptation.transport import marginal_error, soft_labels
+from novadist.adaptation.mixture import floored, stated_shares
+from novadist.adaptation.transport import Prototypes, marginal_error, soft_labels
 
 # How far each batch's plan moves an estimate of the class shares.
 ESTIMATE_RATE = 0.02
@@ -25,7 +24,7 @@ class Adaptation(Method):
     def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
         options, cost = self.setting.options, self.prototypes(target.pooled)
         labels, everyone, scale = soft_labels(cost, self.shares, options, self.setting.ranks)
-        health = {"marginal_error": marginal_error(everyone, self.shares)}
+        metrics = {"marginal_error": marginal_error(everyone, self.shares)}
         if self.estimates:
             self.shares.copy_(floored(self.shares.lerp(everyone.mean(0), ESTIMATE_RATE)))
         # The plan is labels / n, and a constant: gradients flow through the cost and the classifier only.
@@ -33,5 +32,5 @@ class Adaptation(Method):
         transport = (labels * cost / scale).sum().float() / target.total
         entropy = -(labels.float() * target.logits.log_softmax(1)).sum() / target.total
         return Terms(
-            {"transport": options.transport_weight * transport, "soft_labels": options.label_weight * entropy}, health
+            {"transport": options.transport_weight * transport, "soft_labels": options.label_weight * entropy}, metrics
         )

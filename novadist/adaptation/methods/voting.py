@@ -5,18 +5,16 @@ import torch
 from torch import nn
 from torch.nn.functional import one_hot
 
-from novadist.adaptation.label_propagation import GROUP, expected_accuracy, solve, voting_groups
-from novadist.adaptation.method import DomainOutput, Evaluator, Evidence, Method, Setting, Terms
-from novadist.adaptation.mixture import least_clips
-from novadist.adaptation.prototypes import Prototypes
-from novadist.adaptation.shares import stated_shares
-from novadist.adaptation.transport import marginal_error
+from novadist.adaptation.label_propagation import GROUP, expected_accuracy, propagation_groups, solve
+from novadist.adaptation.method import AccuracyEstimate, DomainOutput, Evaluator, Method, Setting, Terms
+from novadist.adaptation.mixture import least_clips, stated_shares
+from novadist.adaptation.transport import Prototypes, marginal_error
 
 
 class Adaptation(Method):
     """The labels are solved once, before the first step. Solved again, they would drift with the model they teach."""
 
-    takes_facts = True
+    uses_source_statistics = True
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -26,16 +24,16 @@ class Adaptation(Method):
         self.trials = nn.Buffer(torch.zeros(2, dtype=torch.long))
         self.expected = nn.Buffer(torch.zeros(2, dtype=torch.float64))  # clips expected to be right, and of how many
 
-    def evidence(self) -> Evidence:
+    def accuracy_estimate(self) -> AccuracyEstimate:
         right, clips = self.expected.tolist()
-        return Evidence(int(self.trials[0]), int(self.trials[1]), right / clips if clips else None)
+        return AccuracyEstimate(int(self.trials[0]), int(self.trials[1]), right / clips if clips else None)
 
     @property
     def refreshes_each_epoch(self) -> bool:
         return self.setting.options.transport_weight > 0  # nothing else needs the prototypes
 
-    def begin(self, evaluator: Evaluator) -> None:
-        for group in voting_groups(self.setting.target.corpus, self.setting.seed):
+    def initialise(self, evaluator: Evaluator) -> None:
+        for group in propagation_groups(self.setting.target.corpus, self.setting.seed):
             if len(group) >= least_clips(self.setting.has_source):
                 self._label(group, evaluator)
             elif not self.setting.has_source:  # nothing else would hold the model where it is
@@ -55,13 +53,15 @@ class Adaptation(Method):
         features, shares = seen.features.double(), stated_shares(setting.options, setting.classes, setting.source_prior)
         shares = None if shares is None else shares.to(features.device)
         mixture = evaluator.mixture(int(facts.corpus[group[0]]), features)
-        voters, labels = solve(mixture, features, facts.speaker[numbers], facts.always_centre, shares, setting.options)
+        propagation, labels = solve(
+            mixture, features, facts.speaker[numbers], facts.always_centre, shares, setting.options
+        )
         if len(labelled):
             if labelled[0] in group:  # once for each corpus
-                right = voters.cross_validate(labels, seen.labels)
+                right = propagation.cross_validate(labels, seen.labels)
                 self.trials.add_(torch.tensor([int(right.sum()), len(right)], device=self.trials.device))
-            labels = voters.corrected(labels, seen.labels)
-        self.expected.add_(len(group) * self.expected.new_tensor([expected_accuracy(voters.mixture, labels), 1]))
+            labels = propagation.corrected(labels, seen.labels)
+        self.expected.add_(len(group) * self.expected.new_tensor([expected_accuracy(propagation.mixture, labels), 1]))
         if shares is not None:
             self.marginal_error.add_(marginal_error(labels, shares) * len(group) / len(self.labels))
         self.labels[group] = labels[: len(group)].float()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from novadist.encoders.spec import EncoderSpec
+    from novadist.encoders.options import EncoderSpec
     from novadist.encoders.transformer import Transformer
 
 FAMILIES = tuple(module.name for module in pkgutil.iter_modules(__path__))

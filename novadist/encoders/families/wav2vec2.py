@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from novadist.encoders.convolution import convolve_by_fft, convolve_directly, kernel_spectra
 from novadist.encoders.dropout import Dropout
+from novadist.encoders.options import EncoderSpec
 from novadist.encoders.packing import Spans
-from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Block, BlockConfig, Transformer, activation
 from novadist.encoders.waveform_front_end import WaveformFrontEnd, hop_and_receptive_field
 
@@ -68,7 +68,7 @@ class PositionConvolution(nn.Module):
             return self.weight
         return self.weight * (self.magnitude / self.weight.square().sum((0, 1), keepdim=True).sqrt())
 
-    def fix_weights(self) -> None:
+    def prepare_for_inference(self) -> None:
         self.weight.data, self.magnitude = self._weight(), None
         self.fixed_spectra: Tensor | None = kernel_spectra(self.weight, self.groups)
 
@@ -85,7 +85,7 @@ class PositionConvolution(nn.Module):
         if self.batch_norm is not None:
             frames = self.batch_norm(frames)
         gap = self.kernel // 2
-        rows = torch.arange(len(frames), device=frames.device) + gap * spans.owner
+        rows = torch.arange(len(frames), device=frames.device) + gap * spans.clip_index
         spaced = frames.new_zeros(len(frames) + gap * (len(spans) - 1), frames.shape[1]).index_copy(0, rows, frames)
         return self.activation(self._convolve(spaced).index_select(0, rows))
 

@@ -15,8 +15,8 @@ from torchaudio.transforms import MelSpectrogram
 
 from novadist.encoders.convolution import channels_last, convolve
 from novadist.encoders.dropout import Dropout
+from novadist.encoders.options import EncoderSpec
 from novadist.encoders.packing import Spans
-from novadist.encoders.spec import EncoderSpec
 from novadist.encoders.transformer import Block, BlockConfig, Transformer
 
 RATE, WINDOW, HOP = 16_000, 400, 160
@@ -74,11 +74,11 @@ class FrontEnd(nn.Module):
         # Each clip takes a multiple of four rows, so that it meets the same arithmetic wherever it lies.
         spaced = [pad(clip, (0, 0, 1, 3 - len(clip) % 4)) for clip in clips]
         spans, mel_lengths = Spans.of(list(map(len, spaced)), device), Spans.of(list(map(len, clips)), device).sizes
-        in_clip = (spans.position > 0) & (spans.position <= mel_lengths[spans.owner])
+        in_clip = (spans.position > 0) & (spans.position <= mel_lengths[spans.clip_index])
         frames = pad(torch.cat(spaced).to(device), (0, 0, 1, 1))
         frames = gelu(convolve(frames, channels_last(self.conv1.weight), self.conv1.bias, 1)) * in_clip[:, None]
         frames = gelu(convolve(pad(frames, (0, 0, 0, 1)), channels_last(self.conv2.weight), self.conv2.bias, 2))
-        return frames[spans.starts[output.owner] // 2 + output.position] + self.positions[output.position]
+        return frames[spans.starts[output.clip_index] // 2 + output.position] + self.positions[output.position]
 
 
 def reference_window(spec: EncoderSpec) -> Tensor:

@@ -7,9 +7,9 @@ from pathlib import Path
 from novadist.errors import NovadistError
 from novadist.preparation.corpora import CORPORA, Corpus
 from novadist.preparation.labels import canonical_label, is_known_emotion
-from novadist.preparation.own_split import split_folders
 from novadist.preparation.sources.files import is_video, relative_path
 from novadist.preparation.sources.records import Listing, Record
+from novadist.preparation.splits import split_folders
 from novadist.text import counted, tally
 
 CUSTOM_KINDS = ("folders", "unlabelled")

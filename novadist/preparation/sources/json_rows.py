@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from novadist.errors import NovadistError
-from novadist.preparation.own_split import parse_split
 from novadist.preparation.sources.files import is_audio
 from novadist.preparation.sources.rows import COLUMNS, MissingColumnError, standard_names
+from novadist.preparation.splits import parse_split
 
 CHUNK_LENGTH, MAX_ROW_LENGTH = 2**20, 2**26
 NOT_SPACE = re.compile(r"\S")

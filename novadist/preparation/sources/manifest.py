@@ -10,11 +10,11 @@ from pathlib import Path
 
 from novadist.data.index import is_placeholder, plain_keyword
 from novadist.errors import NovadistError
-from novadist.preparation.own_split import parse_split
 from novadist.preparation.sources.records import Listing, Record
 from novadist.preparation.sources.rows import COLUMNS, Row
 from novadist.preparation.sources.spans import TimeParser, parse_channel, with_span
 from novadist.preparation.sources.tables import read_table
+from novadist.preparation.splits import parse_split
 
 # These names have other meanings too, so such a column is the split only if one of its cells names a split.
 MAYBE_SPLIT = ("set", "subset", "fold", "usage", "use", "phase", "stage", "mode", "part", "group", "dataset", "type")

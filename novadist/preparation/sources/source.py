@@ -6,7 +6,6 @@ from pathlib import Path
 
 from novadist.errors import NovadistError
 from novadist.preparation.corpora import CORPORA
-from novadist.preparation.own_split import find_split, has_two_sides
 from novadist.preparation.sources.archives import read_parquet, read_shard
 from novadist.preparation.sources.files import find_files, is_audio, relative_path
 from novadist.preparation.sources.folders import CUSTOM_KINDS, read_folder
@@ -15,6 +14,7 @@ from novadist.preparation.sources.records import Listing, Record, check_count
 from novadist.preparation.sources.rows import MissingColumnError
 from novadist.preparation.sources.spans import number_channels_from_zero
 from novadist.preparation.sources.tables import read_table
+from novadist.preparation.splits import find_split, has_two_sides
 from novadist.text import counted, tally
 
 MANIFEST_SUFFIXES = (".tsv", ".csv", ".jsonl", ".json", ".parquet")

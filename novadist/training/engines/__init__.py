@@ -6,7 +6,7 @@ from functools import partial
 
 from novadist.collectives import Collectives
 from novadist.environment import environment
-from novadist.training.engines.cuda_graphs import lone_engine
+from novadist.training.engines.cuda_graphs import single_worker_engine
 from novadist.training.engines.plain import Engine
 from novadist.training.learner import Learner
 from novadist.training.options import TrainOptions, ZeroOptions
@@ -18,7 +18,7 @@ EngineFactory = Callable[[Learner, TrainOptions], Engine]
 def select_engine(zero: ZeroOptions, ranks: Collectives) -> Iterator[EngineFactory]:
     """What makes this worker's engine, which works inside the block."""
     if ranks.size == 1 and not zero.offload:
-        yield lone_engine  # with nothing to split, DeepSpeed would only cost time
+        yield single_worker_engine  # with nothing to split, DeepSpeed would only cost time
         return
     # DeepSpeed picks its accelerator on import, and would take a GPU that the run declined.
     with environment({"DS_ACCELERATOR": ranks.device.type}):

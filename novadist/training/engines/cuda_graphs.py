@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from novadist.encoders.packing import Spans, pooled_length
-from novadist.model.head import LEARNING, ModelInput, ModelOutput
+from novadist.model.head import DIFFERENTIABLE_OUTPUTS, ModelInput, ModelOutput
 from novadist.training.engines.plain import Engine
 from novadist.training.learner import Learner
 from novadist.training.options import TrainOptions
@@ -59,7 +59,7 @@ MAX_MEMORY_FRACTION = 0.4
 
 
 def _differentiable(output: ModelOutput) -> list[Tensor]:
-    return [part for name in LEARNING if (part := getattr(output, name)).requires_grad]
+    return [part for name in DIFFERENTIABLE_OUTPUTS if (part := getattr(output, name)).requires_grad]
 
 
 class CapturedPasses:
@@ -150,7 +150,7 @@ class CudaGraphEngine(Engine):
             super().backward(loss, last)
 
 
-def lone_engine(learner: Learner, options: TrainOptions) -> Engine:
+def single_worker_engine(learner: Learner, options: TrainOptions) -> Engine:
     """For a run of one worker. Recomputing activations reads the random state, which a CUDA graph cannot."""
     use_graphs = learner.head.classifier.weight.is_cuda and not options.activation_checkpointing
     return (CudaGraphEngine if use_graphs else Engine)(learner, options)

@@ -46,14 +46,14 @@ class Engine:
     def _clear_gradients(self) -> None:
         self.optimiser.zero_grad()
 
-    def whole(self, parameter: nn.Parameter, moment: str | None = None) -> Tensor:
+    def full_tensor(self, parameter: nn.Parameter, moment: str | None = None) -> Tensor:
         """A parameter's values, or one of AdamW's moments for it, wherever their parts are."""
         return (parameter if moment is None else self.optimiser.state[parameter][moment]).detach()
 
     def state(self, moment: str | None = None) -> Iterator[tuple[str, Tensor]]:
         """The learner's state dict, or one of the moments, a tensor at a time to spare memory."""
         for name, parameter in self.learner.named_parameters():
-            yield name, self.whole(parameter, moment)
+            yield name, self.full_tensor(parameter, moment)
         if moment is None:
             yield from self.learner.named_buffers()
 

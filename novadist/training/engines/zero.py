@@ -105,9 +105,9 @@ class ZeroEngine(Engine):
         # ZeRO skips a step whose gradient is not finite, and says so only here.
         return math.nan if self.engine.skipped_steps else float(self.engine.get_global_grad_norm())
 
-    def whole(self, parameter: nn.Parameter, moment: str | None = None) -> Tensor:
+    def full_tensor(self, parameter: nn.Parameter, moment: str | None = None) -> Tensor:
         if self.stage == 0 or (self.stage < 3 and moment is None):
-            return super().whole(parameter, moment)
+            return super().full_tensor(parameter, moment)
         found = safe_get_full_optimizer_state(parameter, moment) if moment else safe_get_full_fp32_param(parameter)
         return found.detach()
 

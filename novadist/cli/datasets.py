@@ -1,4 +1,4 @@
-"""`novadist prepare SRC OUT`"""
+"""`novadist prepare` and `novadist inspect`."""
 
 import argparse
 from pathlib import Path
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from novadist.preparation.prepare import PrepareOptions
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_prepare_arguments(parser: argparse.ArgumentParser) -> None:
     from novadist.preparation.corpora import CORPORA
 
     parts = "; ".join(f"{name}: {', '.join(corpus.parts.values())}" for name, corpus in CORPORA.items() if corpus.parts)
@@ -43,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--workers", metavar="N", help="processes that decode (default: one for each core, up to 16)")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from novadist.preparation.overview import overview
+def run_prepare(arguments: argparse.Namespace) -> int:
+    from novadist.preparation.inspection import overview
     from novadist.preparation.prepare import prepare
     from novadist.text import printable
 
@@ -83,3 +83,30 @@ def _renames(values: list[str]) -> dict[str, str]:
             raise NovadistError(f"--map takes OLD=NEW, such as excited=happy, not {pair!r}.")
         renames[old] = new
     return renames
+
+
+def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=as_path, metavar="DATA", help="a prepared dataset")
+    parser.add_argument(
+        "other", type=as_path, nargs="?", metavar="OTHER", help="a second one, to compare with the first"
+    )
+
+
+def run_inspect(arguments: argparse.Namespace) -> int:
+    from novadist.data.dataset import Dataset
+    from novadist.preparation.inspection import comparison, damage, duplicate_examples, overview
+    from novadist.text import printable
+
+    paths = [path for path in (arguments.data, arguments.other) if path]
+    datasets = [Dataset(path) for path in paths]
+    damaged = False
+    for path, dataset in zip(paths, datasets, strict=True):
+        print(printable(f"{path}:"), "\n".join(overview(dataset) + duplicate_examples(dataset)), flush=True)
+        problems = damage(dataset)
+        damaged = damaged or bool(problems)
+        print(
+            *problems or [f"Checksums: all {len(dataset):,} match"], sep="\n", end="\n\n" if arguments.other else "\n"
+        )
+    if arguments.other:
+        print(*comparison(*datasets), sep="\n")
+    return int(damaged)

@@ -20,7 +20,7 @@ def _clip_name(checksum: str) -> str:
     return f"clip-{checksum[:12]}"
 
 
-def write_request(file: TextIO, dataset: Dataset, rows: np.ndarray) -> None:
+def write_label_template(file: TextIO, dataset: Dataset, rows: np.ndarray) -> None:
     clips = dataset.index.select(["path", "start", "end", "checksum"]).take(rows).to_pylist()
     lines = [(c["path"], "", round(c["start"], 2), round(c["end"], 2), _clip_name(c["checksum"])) for c in clips]
     write_csv(file, ("path", "label", "start", "end", "clip"), lines)
@@ -48,7 +48,7 @@ def _clips_by_name(datasets: list[Dataset], target: Clips) -> dict[str, list[int
     return by_name
 
 
-def read_given_labels(
+def read_target_labels(
     files: tuple[Path, ...], datasets: list[Dataset], target: Clips, classes: list[str]
 ) -> np.ndarray:
     """The class of each `target` clip that the files label. A row names its clip by `clip` or, lacking that, `path`."""

@@ -8,10 +8,9 @@ from scipy.special import rel_entr, softmax
 from sklearn.linear_model import Ridge
 from torch.testing import assert_close
 
-from novadist.adaptation import label_propagation as votes
-from novadist.adaptation.mixture import Mixture
+from novadist.adaptation import label_propagation
+from novadist.adaptation.mixture import Mixture, given_shares
 from novadist.adaptation.options import AdaptOptions
-from novadist.adaptation.shares import given_shares
 from novadist.adaptation.transport import sinkhorn
 from novadist.errors import NovadistError
 from novadist.model.statistics import class_axes
@@ -29,8 +28,8 @@ def clustered(counts, seed=0, noise=1.0, nearness=1.0, offset=0.0):
     return Mixture(points, means, nearness), (features - features.mean(0)).double(), truth
 
 
-def voted(mixture, features, shares=None, **options):
-    return votes.Voters.of(mixture, features, shares, AdaptOptions(**options)).unsupervised()
+def propagated(mixture, features, shares=None, **options):
+    return label_propagation.LabelPropagation.of(mixture, features, shares, AdaptOptions(**options)).unsupervised()
 
 
 def accuracy(scores, truth):
@@ -43,11 +42,11 @@ def nearest(mixture):
 
 def test_a_vote_is_a_ridge_regression_without_the_clip_and_its_neighbours():
     _, features, truth = clustered([20, 20, 20])
-    found, answers = votes.vote_matrix(features) @ truth.double(), truth.double().numpy()
+    found, answers = label_propagation.propagation_matrix(features) @ truth.double(), truth.double().numpy()
     unit = torch.nn.functional.normalize(features)
     for clip in (0, 31, 59):
-        others = (unit @ unit[clip]).argsort(descending=True)[votes.NEIGHBOURS + 1 :].numpy()
-        ridge = Ridge(votes.RIDGE * 60, fit_intercept=False).fit(features.numpy()[others], answers[others])
+        others = (unit @ unit[clip]).argsort(descending=True)[label_propagation.NEIGHBOURS + 1 :].numpy()
+        ridge = Ridge(label_propagation.RIDGE * 60, fit_intercept=False).fit(features.numpy()[others], answers[others])
         assert found[clip] == pytest.approx(ridge.predict(features.numpy()[[clip]])[0])
 
 
@@ -55,8 +54,8 @@ def test_a_vote_is_a_ridge_regression_without_the_clip_and_its_neighbours():
 def test_votes_mend_weak_costs_without_being_told_the_shares(counts):
     mixture, features, truth = clustered(counts)
     assert accuracy(nearest(mixture), truth) < 0.62
-    assert accuracy(voted(mixture, features), truth) > 0.85
-    assert accuracy(voted(mixture, features, vote_weight=0), truth) < 0.7
+    assert accuracy(propagated(mixture, features), truth) > 0.85
+    assert accuracy(propagated(mixture, features, vote_weight=0), truth) < 0.7
 
 
 def test_a_class_that_dominates_is_not_taken_for_an_offset():
@@ -64,20 +63,20 @@ def test_a_class_that_dominates_is_not_taken_for_an_offset():
     centred = mixture._replace(points=mixture.points - mixture.points.mean(0))
     assert accuracy(nearest(centred), truth) < 0.6
     assert mixture.estimate_shares().tolist() == pytest.approx([10 / 13, *[1 / 13] * 3], abs=0.08)
-    assert accuracy(voted(mixture, features), truth) > 0.95
+    assert accuracy(propagated(mixture, features), truth) > 0.95
 
 
 def test_far_from_the_source_an_offset_is_not_taken_for_a_class():
     mixture, features, truth = clustered([60] * 4, noise=0.6, nearness=0.4, offset=2.0)
     assert accuracy(nearest(mixture), truth) < 0.5
-    assert accuracy(voted(mixture, features), truth) > 0.95
+    assert accuracy(propagated(mixture, features), truth) > 0.95
 
 
 def test_one_emotion_is_not_split_along_its_speakers():
     mixture, _, truth = clustered([240, 0, 0, 0], noise=0.45)
     voices, features, _ = clustered([60] * 4, seed=1, noise=0.0)
     mixture = mixture._replace(points=mixture.points + 0.2 * voices.points)
-    assert accuracy(voted(mixture, features), truth) >= accuracy(nearest(mixture), truth)
+    assert accuracy(propagated(mixture, features), truth) >= accuracy(nearest(mixture), truth)
 
 
 def test_the_centre_makes_the_nearest_mean_the_likeliest_class():
@@ -97,10 +96,10 @@ def test_speakers_are_centred_only_if_they_show_several_emotions(one_emotion_eac
     )
     voices = [scale * torch.randn(12, width, generator=random)[speaker] for scale, width in ((0.2, 2), (0.4, 200))]
     mixture, features = mixture._replace(points=mixture.points + voices[0]), features + voices[1]
-    voters, labels = votes.solve(mixture, features, speaker, False, None, AdaptOptions())
-    assert voters.mixture.points.equal(mixture.points) == one_emotion_each
+    propagation, labels = label_propagation.solve(mixture, features, speaker, False, None, AdaptOptions())
+    assert propagation.mixture.points.equal(mixture.points) == one_emotion_each
     assert accuracy(labels, truth) > 0.9
-    forced = votes.solve(mixture, features, speaker, True, None, AdaptOptions())[1]
+    forced = label_propagation.solve(mixture, features, speaker, True, None, AdaptOptions())[1]
     assert (accuracy(forced, truth) < 0.6) == one_emotion_each
 
 
@@ -109,27 +108,29 @@ def test_a_small_target_stays_near_the_sources_classifier():
     for seed in range(20):
         mixture, _, truth = clustered([8] * 4, seed, noise=0.45)
         unrelated = clustered([16, 16], seed + 100)[1]  # two clusters that are no emotions
-        losses.append(accuracy(nearest(mixture), truth) - accuracy(voted(mixture, unrelated.roll(4, 0)), truth))
+        losses.append(accuracy(nearest(mixture), truth) - accuracy(propagated(mixture, unrelated.roll(4, 0)), truth))
     assert np.mean(losses) < 0.02
 
 
 def test_a_speakers_few_clips_keep_most_of_their_emotion():
     features, speaker = torch.tensor([[1.0], [1.0], [-1.0], [-1.0]]), np.array([0, 0, 1, -1])
-    assert votes.centre_speakers(features, speaker)[:, 0].tolist() == pytest.approx([0.6, 0.6, -0.75, -1])
+    assert label_propagation.centre_speakers(features, speaker)[:, 0].tolist() == pytest.approx([0.6, 0.6, -0.75, -1])
 
 
 def test_labels_of_one_class_alone_do_not_take_over():
     mixture, features, truth = clustered([80] * 3, noise=0.7)
-    voters = votes.Voters.of(mixture, features, None, AdaptOptions())
-    labels, given = voters.unsupervised(), torch.where(torch.arange(240) < 10, truth, -1)
-    assert accuracy(voters.corrected(labels, given), truth) >= accuracy(labels, truth) - 0.01 > 0.8
+    propagation = label_propagation.LabelPropagation.of(mixture, features, None, AdaptOptions())
+    labels, given = propagation.unsupervised(), torch.where(torch.arange(240) < 10, truth, -1)
+    assert accuracy(propagation.corrected(labels, given), truth) >= accuracy(labels, truth) - 0.01 > 0.8
 
 
 def test_a_few_labels_overrule_a_source_that_points_the_wrong_way():
     mixture, features, truth = clustered([60, 60, 60])
-    voters = votes.Voters.of(mixture._replace(means=mixture.means.roll(1, 0)), features, None, AdaptOptions())
-    assert accuracy(labels := voters.unsupervised(), truth) < 0.1
-    assert accuracy(voters.corrected(labels, torch.where(torch.arange(180) % 12 == 0, truth, -1)), truth) > 0.9
+    propagation = label_propagation.LabelPropagation.of(
+        mixture._replace(means=mixture.means.roll(1, 0)), features, None, AdaptOptions()
+    )
+    assert accuracy(labels := propagation.unsupervised(), truth) < 0.1
+    assert accuracy(propagation.corrected(labels, torch.where(torch.arange(180) % 12 == 0, truth, -1)), truth) > 0.9
 
 
 @pytest.mark.parametrize("count", [5, 10, 25])
@@ -137,32 +138,34 @@ def test_labels_do_not_spread_along_sentences_that_all_speakers_read(count):
     mixture, features, truth = clustered([100] * 3, noise=0.7)
     sentence = torch.arange(300) % 25
     features += torch.randn(25, 200, generator=torch.Generator().manual_seed(1))[sentence]
-    voters = votes.Voters.of(mixture, features, None, AdaptOptions())
+    propagation = label_propagation.LabelPropagation.of(mixture, features, None, AdaptOptions())
     asked = torch.arange(count) + 100 * (torch.arange(count) % 3)  # one clip of each sentence
     given = torch.full_like(truth, -1).index_copy(0, asked, truth[asked])
-    labels = voters.unsupervised()
-    assert accuracy(voters.corrected(labels, given), truth) >= accuracy(labels, truth) - 0.01 > 0.8
+    labels = propagation.unsupervised()
+    assert accuracy(propagation.corrected(labels, given), truth) >= accuracy(labels, truth) - 0.01 > 0.8
 
 
 def test_the_expected_accuracy_falls_as_the_classes_overlap():
     found = []
     for noise in (0.2, 0.5, 1.5):
         mixture, features, _ = clustered([60] * 4, noise=noise)
-        found.append(votes.expected_accuracy(mixture, voted(mixture, features)))
+        found.append(label_propagation.expected_accuracy(mixture, propagated(mixture, features)))
     assert 1 >= found[0] > found[1] > found[2] > 0.25
 
 
 def test_strict_transport_meets_given_shares():
     mixture, features, _ = clustered([60, 60, 60])
     shares = torch.tensor([0.6, 0.3, 0.1], dtype=torch.float64)
-    assert_close(voted(mixture, features, shares, strictness=1, iterations=2000).mean(0), shares, atol=1e-3, rtol=0)
+    assert_close(
+        propagated(mixture, features, shares, strictness=1, iterations=2000).mean(0), shares, atol=1e-3, rtol=0
+    )
 
 
 @given(clips=st.integers(1, 12), scale=st.sampled_from([0.0, 1.0, 1e4]), strictness=st.sampled_from([None, 0, 0.5, 1]))
 def test_any_target_gets_probabilities(clips, scale, strictness):
     mixture, features, _ = clustered([clips, 0, 0])
     shares = None if strictness is None else torch.full((3,), 1 / 3).double()
-    labels = voted(
+    labels = propagated(
         mixture._replace(points=scale * mixture.points), scale * features, shares, strictness=strictness or 0
     )
     assert_close(labels.sum(1), torch.ones(clips).double())
@@ -184,9 +187,9 @@ def test_relaxed_transport_minimises_its_objective():
 @given(sizes=st.lists(st.integers(1, 7000), min_size=1, max_size=3), seed=st.integers(0, 9))
 def test_groups_hold_every_clip_once_and_never_mix_corpora(sizes, seed):
     corpus = np.repeat(np.arange(len(sizes)), sizes)
-    groups = votes.voting_groups(corpus, seed)
+    groups = label_propagation.propagation_groups(corpus, seed)
     assert np.array_equal(np.sort(np.concatenate(groups)), np.arange(len(corpus)))
-    assert all(len(set(corpus[group])) == 1 and len(group) <= votes.GROUP for group in groups)
+    assert all(len(set(corpus[group])) == 1 and len(group) <= label_propagation.GROUP for group in groups)
 
 
 def test_given_shares_fill_in_and_refuse():

@@ -1,1 +1,0 @@
-"""The Poincaré ball, Euclidean space, and the Fréchet mean in either."""

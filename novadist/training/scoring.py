@@ -1,0 +1,160 @@
+"""Scoring a job, before, during and after training. This hands its model, clips and folder to `evaluation`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from novadist.adaptation.method import AccuracyEstimate, DomainOutput, method_class
+from novadist.adaptation.mixture import Mixture, least_clips
+from novadist.data.clips import UNLABELLED, Clips
+from novadist.data.signatures import Signatures
+from novadist.errors import NovadistError
+from novadist.evaluation.evaluation_pass import EvaluationPass
+from novadist.evaluation.label_free import validation_score
+from novadist.evaluation.scored_sets import ScoredSet, sets_of_dataset
+from novadist.evaluation.summary import (
+    STAGES,
+    TARGET_BASES,
+    Results,
+    Snapshot,
+    calibrate_on_target,
+    read_snapshot,
+    score_snapshots,
+    snapshot_file,
+)
+from novadist.inference.saved import Calibration, LabelledAudio, read_model_description
+from novadist.storage.files import read_description
+from novadist.text import counted, printable
+from novadist.training.engines.plain import Engine
+from novadist.training.format_1 import RETIRED, stored_identity
+from novadist.training.initialisation import Initialisation
+from novadist.training.inputs import Inputs
+from novadist.training.job import Job, side_of
+from novadist.training.run_folder import VERSION
+from novadist.training.start_from import inherited_audio, saved_statistics
+
+
+class Evaluator:
+    """The evaluation pass over a job's clips, as adaptation methods and validation use it."""
+
+    def __init__(self, inputs: Inputs, engine: Engine, initialisation: Initialisation | None) -> None:
+        self.inputs, self.initialisation = inputs, initialisation
+        ranks, options = inputs.ranks, inputs.job.config.train
+        batch_size = max(8, 2 * options.batch_size // (ranks.size * options.accumulate))
+        self.outputs = EvaluationPass(engine.learner, engine.forward, inputs.stream, inputs.windows, batch_size, ranks)
+
+    def source(self) -> DomainOutput:
+        return self.outputs.local(self.inputs.job.source)
+
+    def target(self, numbers: np.ndarray) -> DomainOutput:
+        return self.outputs.gathered(self.inputs.job.target[numbers], features=True)
+
+    def mixture(self, corpus: int, features: Tensor) -> Mixture:
+        assert self.initialisation is not None
+        return self.initialisation.mixture(corpus, features)
+
+
+def label_free_score(evaluator: Evaluator) -> float:
+    job = evaluator.inputs.job
+    source: Clips | Tensor = job.source
+    if not len(job.source) and (start := job.config.train.start_folder):
+        saved = saved_statistics(start, job.classes)
+        source = saved.means[saved.classes]
+    return validation_score(evaluator.outputs, source, job.target, len(job.classes))
+
+
+def take_snapshot(evaluator: Evaluator) -> Snapshot:
+    job = evaluator.inputs.job
+    output = evaluator.outputs.gathered(job.snapshot_clips)
+    score = torch.tensor(label_free_score(evaluator) if len(job.target) else np.nan, dtype=torch.float64)
+    dataset, row = torch.from_numpy(job.snapshot_clips.dataset), torch.from_numpy(job.snapshot_clips.row)
+    return Snapshot(dataset, row, output.logits.cpu(), output.pooled.cpu(), score)
+
+
+def read_snapshots(job: Job) -> dict[str, Snapshot]:
+    stored = [stage for stage in STAGES if (job.folder / snapshot_file(stage)).exists()]
+    return {stage: read_snapshot(job.folder, stage)[0] for stage in stored}
+
+
+def labelled_audio(job: Job) -> LabelledAudio:
+    """All the audio that the job's model has seen with labels, in this run or in those that it descends from."""
+
+    def signatures(clips: Clips) -> list[Signatures]:
+        return [Signatures.of(job.datasets[i], clips.row[clips.dataset == i]) for i in np.unique(clips.dataset)]
+
+    own = LabelledAudio(signatures(job.source), signatures(job.target[job.target.label != UNLABELLED]))
+    return own.joined(inherited_audio(start)) if (start := job.config.train.start_folder) else own
+
+
+def scored_sets(job: Job) -> list[ScoredSet]:
+    """The sources' sets, then the targets'. A set may have no clips left to score."""
+    trained_on, sets = labelled_audio(job), []
+    for position, split in enumerate(job.splits):
+        name, side = job.domains[position].name, side_of(job.config, position)
+        sets += sets_of_dataset(job.datasets, position, name, side, split, job.classes, trained_on)
+    return sets
+
+
+def small_target_notes(job: Job) -> list[str]:
+    if not method_class(job.config.adapt.method).uses_source_statistics or RETIRED in stored_identity(job.folder):
+        return []
+    positions, counts = np.unique(job.target.dataset, return_counts=True)
+    least = least_clips(len(job.source) > 0)
+    return [
+        printable(
+            f"{job.domains[position].name} has {counted(count, 'clip')}, and adapting takes {least}. So the "
+            "model is not adapted to it, but for any labels in data.labels."
+        )
+        for position, count in zip(positions.tolist(), counts.tolist(), strict=True)
+        if count < least
+    ]
+
+
+def score_notes(job: Job) -> list[str]:
+    """What the scores will leave out, which is known before training."""
+    return small_target_notes(job) + [note for scored in scored_sets(job) for note in scored.notes(job.classes)]
+
+
+def check_target_is_scored(job: Job) -> None:
+    """A study needs this, since each of its cells is a score."""
+    targets = [scored for scored in scored_sets(job) if scored.side == "target"]
+    if not any(scored.headline and len(scored.clips) for scored in targets):
+        reason = " ".join(note for scored in targets for note in scored.notes(job.classes))
+        unlabelled = f"{job.datasets[-1].path} has none, or data.supervised is set. Without labels use `novadist tune`."
+        raise NovadistError(f"A study scores each target on its labels. {reason or unlabelled}")
+
+
+def _results(job: Job, snapshots: dict[str, Snapshot], kept: str, calibration: Calibration | None) -> Results:
+    if not calibration and not job.config.data.source and (start := job.config.train.start_folder):
+        calibration = read_model_description(start).calibration
+    sets, notes = scored_sets(job), small_target_notes(job)
+    return score_snapshots(snapshots, kept, sets, job.classes, calibration, job.steps, notes)
+
+
+def summarise(
+    job: Job, snapshots: dict[str, Snapshot], kept: str, accuracy_estimate: AccuracyEstimate
+) -> dict[str, Any]:
+    """The content of summary.json. `kept` is the stage whose model the run saves."""
+    target_logits = snapshots[kept].logits[snapshots[kept].dataset >= len(job.config.data.source)].numpy()
+    return _results(job, snapshots, kept, calibrate_on_target(target_logits, accuracy_estimate)).summary
+
+
+def score_again(job: Job) -> Results:
+    """A finished run's results on the labels, speakers and splits that its datasets have now. Nothing is written."""
+    before = read_description(job.folder, "run", VERSION)["identity"]
+    if changed := [key for key, value in job.data_identity().items() if before.get(key) != value]:
+        raise NovadistError(f"{job.folder} cannot be scored: {changed[0]} are no longer those that it trained on.")
+    stored = read_description(job.folder, "summary", VERSION)
+    calibration, snapshots = Calibration(**stored["calibration"]), read_snapshots(job)
+    if missing := {"trained", *stored["label_free_score"]} - snapshots.keys():
+        raise NovadistError(
+            f"{job.folder / snapshot_file(missing.pop())} is missing, so the run cannot be scored on today's labels. "
+            "`novadist evaluate` scores its model."
+        )
+    return _results(job, snapshots, stored["kept"], calibration if calibration.basis in TARGET_BASES else None)
+
+
+def is_stored(job: Job, summary: dict[str, Any]) -> bool:
+    return summary.items() <= read_description(job.folder, "summary", VERSION).items()

@@ -14,26 +14,26 @@ from novadist.geometry import Geometry
 
 
 class DomainOutput(NamedTuple):
-    """Some clips, as the network sees them."""
+    """The network's output for clips of one domain."""
 
     logits: Tensor
     """(clips, classes)"""
     pooled: Tensor
     """(clips, width): tangent vectors."""
     features: Tensor
-    """(clips, encoder width): the mean of the frames after standardisation. Only surveys of the target have it."""
+    """(clips, encoder width): the mean of the frames after standardisation. Only evaluation passes give it."""
     discriminator_logits: Tensor
-    """(clips, any): what the method's own critic says, if it has one."""
+    """(clips, any): the output of the method's own discriminator, if it has one."""
     labels: Tensor
     """(clips,): classes, or -1 where training may not know them."""
     numbers: Tensor
-    """(clips,): places in the whole source or target."""
+    """(clips,): indices in the whole source or target."""
     total: int
     """How many clips all ranks have together. Losses divide by it."""
 
 
 class Terms(NamedTuple):
-    """This rank's shares of the weighted losses, and figures for the metrics that are the same on all ranks."""
+    """This rank's part of the weighted losses, and figures for the metrics that are the same on all ranks."""
 
     losses: dict[str, Tensor]
     metrics: dict[str, float]
@@ -43,7 +43,7 @@ class Evaluator(Protocol):
     """Runs the network, as it now is, over clips outside the batch."""
 
     def source(self) -> DomainOutput:
-        """This rank's share of the whole source, without features."""
+        """This rank's part of the whole source, without features."""
 
     def target(self, numbers: np.ndarray) -> DomainOutput:
         """These target clips, in this order, on every rank."""
@@ -117,7 +117,7 @@ class Method(nn.Module):
         """Called before the first step and, if `refreshes_each_epoch`, before each later epoch."""
 
     def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
-        """The terms for this rank's share of a batch."""
+        """The terms for this rank's part of a batch."""
         raise NotImplementedError
 
 

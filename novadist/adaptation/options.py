@@ -24,13 +24,13 @@ class AdaptOptions(Options):
     flat_costs: bool = False
     """Take prototypes and costs in the tangent space, as if it were flat."""
     vote_weight: float = Field(16.0, ge=0)
-    """How much the other target clips' votes count beside the source's classifier."""
+    """The weight of label propagation among the target's clips, beside the source's classifier."""
     transport_weight: float = Field(0.0, ge=0)
     """λ_OPT, the weight of the transport cost."""
     label_weight: float = Field(1.0, ge=0)
     """λ_OT, the weight of the cross-entropy with the plan's soft labels."""
     domain_weight: float = Field(0.1, ge=0)
-    """The weight of the adversarial critic's loss."""
+    """The weight of the adversarial discriminator's loss."""
 
     @field_validator("method")
     @classmethod

@@ -17,17 +17,17 @@ class Learner(nn.Module):
 
     def __init__(self, backbone: Backbone | None, head: Head, discriminator: nn.Module | None) -> None:
         super().__init__()
-        # Checkpoints and saved models name the backbone's tensors `context.*`.
-        self.context, self.head, self.discriminator = backbone, head, discriminator
+        # Checkpoints and saved models name these two's tensors `context.*` and `critic.*`.
+        self.context, self.head, self.critic = backbone, head, discriminator
 
     def encode(self, frames: Tensor, spans: Spans) -> tuple[Tensor, Spans]:
         return (frames, spans) if self.context is None else self.context(frames, spans)
 
     def forward(self, frames: Tensor, spans: Spans, domains: Tensor, noise: Tensor | None) -> ModelOutput:
         output: ModelOutput = self.head(*self.encode(frames, spans), domains, noise)
-        if self.discriminator is None:
+        if self.critic is None:
             return output
-        return output._replace(discriminator_logits=self.discriminator(output.pooled))
+        return output._replace(discriminator_logits=self.critic(output.pooled))
 
 
 def derived_seed(*key: int) -> int:

@@ -1,4 +1,4 @@
-"""Domain-adversarial training (Ganin et al., 2016): the network hides from a critic which domain a clip is from."""
+"""Domain-adversarial training (Ganin et al., 2016): the network hides a clip's domain from a discriminator."""
 
 from torch import Tensor, nn
 from torch.nn.functional import softplus

@@ -83,7 +83,7 @@ def test_vectors_without_names_give_class_numbers_to_map(suffix, tmp_path):
     ("cells", "message"),
     [
         ([["anger", "sad"], ["fear"]], "several labels that weigh the same"),
-        ([{"valence": 0.2, "arousal": 0.8}], "valence is not a class"),
+        ([{"arousal": 0.8, "valence": 0.2}], "arousal is not a class"),
         ([[2.5, 3.0, 4.0]], "could be classes, counts of votes or ratings"),
         ([[1, 1, 0]], "could be classes, counts of votes or ratings"),
         ([{"text": "hello"}], "neither a `label`"),

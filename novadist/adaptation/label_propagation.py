@@ -16,7 +16,7 @@ from novadist.adaptation.transport import sinkhorn
 GROUP = 2048
 RIDGE = 2.0
 NEIGHBOURS = 8
-# The votes' weight rises over the first half of the rounds, so that the mixture gives each cluster its class as they form.
+# The votes' weight rises over the first half of the rounds, so that the mixture labels the clusters as they form.
 ROUNDS = 20
 # As in a linear discriminant, a class's votes count from part of the way to those of its own members.
 MARGIN = 0.4
@@ -150,7 +150,9 @@ class LabelPropagation(NamedTuple):
     def cross_validate(self, labels: Tensor, user_labels: Tensor) -> Tensor:
         """For each labelled clip, whether it is predicted rightly when its label and a few others are hidden."""
         folds = (user_labels >= 0).nonzero()[:, 0].chunk(FOLDS)
-        return torch.cat([self.corrected(labels, user_labels.index_fill(0, f, -1))[f].argmax(1) == user_labels[f] for f in folds])
+        return torch.cat(
+            [self.corrected(labels, user_labels.index_fill(0, f, -1))[f].argmax(1) == user_labels[f] for f in folds]
+        )
 
 
 def solve(

@@ -98,7 +98,13 @@ class Fusion(nn.Module):
         super().__init__()
         self.geometry, self.kind = geometry, kind
         if kind == "concatenate":
-            self.mlp = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, width))
+            first, second = nn.Linear(2 * width, width), nn.Linear(width, width)
+            # It starts with the gain of an addition. PyTorch's start shrinks the clips' differences sixfold, and the
+            # gradient of the scaled transport cost, which grows as they shrink, then collapses them.
+            for layer in first, second:
+                nn.init.normal_(layer.weight, std=2 / layer.in_features**0.5)
+                nn.init.zeros_(layer.bias)
+            self.mlp = nn.Sequential(first, nn.GELU(), second)
 
     def forward(self, tangent: Tensor, norm: Tensor, tokens: Tensor, squared_difference: Tensor) -> Tensor:
         """`tangent`, `tokens` and the result are (frames, width), and the others (frames, 1)."""

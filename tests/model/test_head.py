@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from novadist.encoders.packing import Spans
+from novadist.geometry import Euclidean
 from novadist.model.head import Head
-from novadist.model.layers import Standardiser
+from novadist.model.layers import Fusion, Standardiser
 from novadist.model.options import ModelOptions
 
 with warnings.catch_warnings():
@@ -115,3 +116,10 @@ def test_standardising_by_all_maps_picks_each_frames_own(then):
     expected = torch.stack([(x - centres[d]) @ maps[d] for x, d in zip(frames, domain, strict=True)])
     expected = expected if then is None else expected @ then.T
     assert_close(standardiser.by_all_maps(frames, domain, then), expected, atol=1e-3, rtol=1e-4)
+
+
+def test_concatenation_starts_with_about_the_gain_of_an_addition():
+    torch.manual_seed(0)
+    frames, tokens = 0.02 * torch.randn(2, 500, 128)
+    fused = Fusion(Euclidean(), "concatenate", 128)(frames, frames[:, :1], tokens, frames[:, :1])
+    assert fused.detach().std(0).mean().item() == pytest.approx(float((frames + tokens).std()), rel=0.5)

@@ -77,7 +77,7 @@ def recipe_names() -> list[str]:
 def parse_yaml(text: str, origin: str) -> Any:
     """YAML with every scalar left as text, for the schema to type: `3e-5` is a number and a folder `001` is not."""
     try:
-        return YAML(typ="base").load(text)
+        return YAML(typ="base", pure=True).load(text)  # the optional C parser refuses [s3://bucket]
     except (YAMLError, RecursionError) as error:
         raise NovadistError(f"{origin} is not valid YAML: {error}") from error
 

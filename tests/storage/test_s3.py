@@ -11,7 +11,7 @@ from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
 from novadist.preparation.prepare import prepare
 from novadist.runtime.launch import launch
-from novadist.storage import lock as lease
+from novadist.storage import lock
 from novadist.storage.s3 import S3Path, StoreError
 from novadist.training.inputs import Inputs
 from tests.runtime.runs import (
@@ -143,14 +143,18 @@ def test_a_model_is_used_from_s3(stored, bucket, small_run, tmp_path, capsys):
 
 
 def test_a_lease_refuses_a_second_holder_and_outlives_no_killed_one(bucket, monkeypatch):
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.6)
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 4)
-    with lease.held(bucket, "first"), pytest.raises(NovadistError, match="second"), lease.held(bucket, "second"):
+    monkeypatch.setattr(lock, "RENEW_SECONDS", 0.6)
+    monkeypatch.setattr(lock, "EXPIRY_SECONDS", 4)
+    with (
+        lock.lock_folder(bucket, "first"),
+        pytest.raises(NovadistError, match="second"),
+        lock.lock_folder(bucket, "second"),
+    ):
         pytest.fail("both hold the folder")
     assert not (bucket / ".leases").iterdir()
     (bucket / ".leases/killed").write_bytes(b"")
     began = time.monotonic()
-    with lease.held(bucket, "third"):
+    with lock.lock_folder(bucket, "third"):
         assert time.monotonic() - began > 3
 
 

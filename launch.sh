@@ -42,7 +42,7 @@ find_python() {
 install() {
   # The copy of the requirements marks an install that finished, and shows when it is out of date.
   requirements=("$root/pyproject.toml" "$root/constraints.txt")
-  cat "${requirements[@]}" | cmp -s - "$venv/installed.txt" && return
+  [ "$(cat "${requirements[@]}")" = "$(cat "$venv/installed.txt" 2>/dev/null)" ] && return
   echo "Installing novadist in $venv. The first time takes a few minutes and about 7 GB." >&2
   if [ ! -x "$venv/bin/pip" ]; then
     python=$(find_python)

@@ -1,4 +1,4 @@
-"""The `--output` argument of several commands: the format that its name implies, and writing it as a new file."""
+"""Arguments of several commands: the model, and `--output`, a new file in the format that its name implies."""
 
 import argparse
 import sys
@@ -12,6 +12,10 @@ from novadist.errors import NovadistError
 ALIASES = {"ndjson": "jsonl", "pq": "parquet", "htm": "html"}
 TEXT_ENDINGS = ("txt", "text", "log")
 NEUTRAL_ENDINGS = ("out", "dat", "tmp")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="the model folder of a run, starter, or a model's id on the Hub")
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

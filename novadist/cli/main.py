@@ -32,7 +32,7 @@ COMMANDS = {
     "report": Command("write the HTML report of a finished run or trial", "runs"),
     "evaluate": Command("score a model on a labelled dataset", "models"),
     "predict": Command("predict the emotion in audio files", "models"),
-    "suggest": Command("list the target clips most worth labelling", "models"),
+    "suggest": Command("list the target clips most worth labelling", "labelling"),
     "demo": Command("run the whole job on synthetic audio", "runs"),
 }
 

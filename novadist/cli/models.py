@@ -1,4 +1,4 @@
-"""The commands that use a trained model: `novadist evaluate`, `predict` and `suggest`."""
+"""The commands that use a trained model: `novadist evaluate` and `predict`."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 
-from novadist.cli.arguments import add_output, new_file, opened_output, output_format
+from novadist.cli.arguments import add_model, add_output, new_file, opened_output, output_format
 from novadist.cli.tables import evaluation_text
 from novadist.errors import NovadistError
 from novadist.storage.paths import as_path
@@ -20,12 +20,8 @@ EXTRAS = {
 }
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="the model folder of a run, starter, or a model's id on the Hub")
-
-
 def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model(parser)
+    add_model(parser)
     parser.add_argument("audio", type=as_path, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets")
     parser.add_argument("--format", choices=FORMATS, help="default: by the ending of --output, else table")
     add_output(parser)
@@ -86,7 +82,7 @@ def run_predict(arguments: argparse.Namespace) -> int:
 
 
 def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model(parser)
+    add_model(parser)
     parser.add_argument("data", type=as_path, metavar="DATA", help="a labelled dataset from `novadist prepare`")
     parser.add_argument("--split", choices=["all", "train", "heldout"], default="all", help="the clips to score")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
@@ -105,34 +101,4 @@ def run_evaluate(arguments: argparse.Namespace) -> int:
     with progress_bars() as listener:
         result = evaluate(model, dataset, arguments.split, listener)
     print(json.dumps(result) if arguments.json else evaluation_text(result))
-    return 0
-
-
-def add_suggest_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_model(parser)
-    parser.add_argument("data", type=as_path, metavar="DATA", help="the target dataset")
-    parser.add_argument("-n", type=int, default=25, help="how many clips (default: 25)")
-    add_output(parser)
-
-
-def run_suggest(arguments: argparse.Namespace) -> int:
-    output_format(arguments.output, ["csv"])
-
-    from novadist.data.dataset import Dataset
-    from novadist.evaluation.suggest import suggest
-    from novadist.inference.recogniser import Recogniser
-    from novadist.preparation.target_labels import write_label_template
-    from novadist.progress import progress_bars
-
-    with opened_output(arguments.output) as file:
-        dataset, model = Dataset(arguments.data), Recogniser(arguments.model)
-        with progress_bars() as listener:
-            rows = suggest(model, dataset, arguments.n, listener=listener)
-        write_label_template(file, dataset, rows)
-    classes, output = printable(", ".join(model.classes)), printable(str(arguments.output or "FILE"))
-    print(
-        f"Listen to these {len(rows)} clips, and fill in `label` with {classes}, or nothing.\n"
-        f"Then train again in a new run.dir, with data.labels={output}",
-        file=sys.stderr,
-    )
     return 0

@@ -13,8 +13,9 @@ from novadist.storage.files import atomic, write_description
 from novadist.storage.paths import AnyPath, remove
 from novadist.text import latex_table, markdown_table, markdown_text, write_csv
 from novadist.training.job import Job
+from novadist.training.labelled_audio import labelled_audio
 from novadist.training.run_folder import VERSION
-from novadist.training.scoring import is_stored, labelled_audio, score_again
+from novadist.training.scoring import is_stored, score_again
 from novadist.training.start_from import stored_config
 
 log = logging.getLogger(__name__)

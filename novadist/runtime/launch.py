@@ -10,10 +10,10 @@ from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.progress import Listener, progress_bars
 from novadist.reports.results import update_results
 from novadist.runtime.cluster import cluster_nodes, connected
+from novadist.runtime.driver import fit
 from novadist.runtime.logs import notices_to, redirect_output, say
 from novadist.runtime.preflight import check_submission
 from novadist.runtime.resources import allocate, cluster_address, this_machine
-from novadist.runtime.trainer import fit
 from novadist.storage.files import read_description
 from novadist.threads import sharing_cores
 from novadist.training.config import Config
@@ -43,7 +43,7 @@ def _in_process(job: Job, stop: StopRequest) -> None:
     import torch
 
     from novadist.collectives import Collectives
-    from novadist.training.trainer import train_here
+    from novadist.training import trainer
 
     resources = allocate(job.config.cluster, [this_machine()], "this machine")
     with (
@@ -51,7 +51,7 @@ def _in_process(job: Job, stop: StopRequest) -> None:
         terminal_output(sys.stderr) as bars,
         stoppable(stop, bars) as listener,
     ):
-        train_here(job, Collectives(device=torch.device("cuda" if resources.gpu else "cpu")), listener)
+        trainer.train(job, Collectives(device=torch.device("cuda" if resources.gpu else "cpu")), listener=listener)
 
 
 def _under_ray(job: Job, stop: StopRequest) -> None:

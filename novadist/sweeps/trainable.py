@@ -16,10 +16,10 @@ from novadist.sweeps.space import check_can_be_swept
 from novadist.sweeps.trial import summary_fields
 from novadist.sweeps.worker import single_process
 from novadist.threads import sharing_cores
+from novadist.training import trainer
 from novadist.training.config import Config, flatten, load_config
 from novadist.training.job import plan_job
 from novadist.training.run_folder import VERSION, claim, is_finished
-from novadist.training.trainer import train_here
 
 
 def _report(progress: Progress) -> None:
@@ -60,7 +60,7 @@ def make_trainable(
         resources = WorkerResources(max(1, cores), gpu=bool(ray.get_gpu_ids()))
         with claim(job), sharing_cores(resources.cores):
             if not is_finished(job.folder):
-                train_here(job, single_process(resources), _report)
+                trainer.train(job, single_process(resources), listener=_report)
         fields = summary_fields(read_description(job.folder, "summary", VERSION))
         return {"score": fields["score"], "step": fields["step"], "model": str(job.folder / "model")}
 

@@ -17,19 +17,19 @@ from novadist.encoders.options import EncoderSpec
 from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.progress import Listener, Progress
 from novadist.reports.scores import codebook_use
+from novadist.runtime.driver import fit
 from novadist.runtime.environment import restore_home
 from novadist.runtime.logs import notices_to, say
 from novadist.runtime.resources import WorkerResources
-from novadist.runtime.trainer import fit
 from novadist.storage.files import read_description
 from novadist.sweeps.trial import summary_fields
 from novadist.threads import sharing_cores
+from novadist.training import trainer
 from novadist.training.config import Config
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, plan_job
 from novadist.training.run_folder import VERSION, claim, read_metrics
 from novadist.training.stopping import Stopped, stoppable
-from novadist.training.trainer import train_here
 
 Work = Callable[[WorkerResources, threading.Event, Listener], object]
 
@@ -108,7 +108,7 @@ def train(task: Task, resources: WorkerResources, stop: threading.Event, listene
                 if task.needs_ray_train:
                     fit(job, resources, listener, stop)
                 else:
-                    train_here(job, single_process(resources), stoppable_listener)
+                    trainer.train(job, single_process(resources), listener=stoppable_listener)
         summary = read_description(job.folder, "summary", VERSION)
         return summary_fields(summary) | {"codebook_use": codebook_use(read_metrics(job.folder), job.config.model)}
 

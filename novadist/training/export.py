@@ -12,7 +12,7 @@ from novadist.inference.card import inherited_terms, model_card
 from novadist.inference.saved import LABELLED_AUDIO, STATISTICS, Calibration, Description, Domain, save_model
 from novadist.training.inputs import Inputs
 from novadist.training.job import side_of
-from novadist.training.scoring import labelled_audio
+from novadist.training.labelled_audio import labelled_audio
 
 
 def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summary: dict[str, Any]) -> None:

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from novadist.adaptation.method import AccuracyEstimate, DomainOutput, method_class
 from novadist.adaptation.mixture import Mixture, least_clips
-from novadist.data.clips import UNLABELLED, Clips
-from novadist.data.signatures import Signatures
+from novadist.data.clips import Clips
 from novadist.errors import NovadistError
 from novadist.evaluation.evaluation_pass import EvaluationPass
 from novadist.evaluation.label_free import validation_score
@@ -24,7 +23,7 @@ from novadist.evaluation.summary import (
     score_snapshots,
     snapshot_file,
 )
-from novadist.inference.saved import Calibration, LabelledAudio, read_model_description
+from novadist.inference.saved import Calibration, read_model_description
 from novadist.storage.files import read_description
 from novadist.text import counted, printable
 from novadist.training.engines.plain import Engine
@@ -32,8 +31,9 @@ from novadist.training.format_1 import RETIRED, stored_identity
 from novadist.training.initialisation import Initialisation
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, side_of
+from novadist.training.labelled_audio import labelled_audio
 from novadist.training.run_folder import VERSION
-from novadist.training.start_from import inherited_audio, saved_statistics
+from novadist.training.start_from import saved_statistics
 
 
 class Evaluator:
@@ -76,16 +76,6 @@ def take_snapshot(evaluator: Evaluator) -> Snapshot:
 def read_snapshots(job: Job) -> dict[str, Snapshot]:
     stored = [stage for stage in STAGES if (job.folder / snapshot_file(stage)).exists()]
     return {stage: read_snapshot(job.folder, stage)[0] for stage in stored}
-
-
-def labelled_audio(job: Job) -> LabelledAudio:
-    """All the audio that the job's model has seen with labels, in this run or in those that it descends from."""
-
-    def signatures(clips: Clips) -> list[Signatures]:
-        return [Signatures.of(job.datasets[i], clips.row[clips.dataset == i]) for i in np.unique(clips.dataset)]
-
-    own = LabelledAudio(signatures(job.source), signatures(job.target[job.target.label != UNLABELLED]))
-    return own.joined(inherited_audio(start)) if (start := job.config.train.start_folder) else own
 
 
 def scored_sets(job: Job) -> list[ScoredSet]:

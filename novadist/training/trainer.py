@@ -1,7 +1,7 @@
 """The training script: set up, step, finish. It is the same in one process and on every worker of a cluster."""
 
 import time
-from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 from torch import nn
@@ -14,15 +14,12 @@ from novadist.gpu_memory import advising_on_memory
 from novadist.inference.saved import STATISTICS, write_statistics
 from novadist.progress import Listener, Progress, ignore
 from novadist.training.checkpoints import CheckpointManager
-from novadist.training.engines import select_engine
-from novadist.training.engines.cuda_graphs import single_worker_engine
-from novadist.training.engines.plain import Engine
+from novadist.training.engines import EngineFactory, select_engine
 from novadist.training.export import export_model
 from novadist.training.initialisation import build_learner, build_method, initialise
 from novadist.training.inputs import Inputs, training_batches
 from novadist.training.job import Job
-from novadist.training.learner import Learner, learning_rate_scale
-from novadist.training.options import TrainOptions
+from novadist.training.learner import learning_rate_scale
 from novadist.training.scoring import Evaluator, label_free_score, summarise, take_snapshot
 from novadist.training.step import CodeRevival, check_finite, compute_loss, forward_backward
 
@@ -31,13 +28,13 @@ from novadist.training.step import CodeRevival, check_finite, compute_loss, forw
     "If no other program holds it, raise train.accumulate, or set train.activation_checkpointing=true or "
     "zero.offload=true. The same command with those keys continues from the last checkpoint."
 )
-def train(
-    job: Job,
-    ranks: Collectives,
-    make_engine: Callable[[Learner, TrainOptions], Engine] = single_worker_engine,
-    listener: Listener = ignore,
-) -> None:
-    """Train from the job's newest checkpoint to its end, then write its model and summary."""
+def train(job: Job, ranks: Collectives, make_engine: EngineFactory | None = None, listener: Listener = ignore) -> None:
+    """Do this worker's part of `job`, from its newest checkpoint to its end. Then write its model and summary."""
+    with nullcontext(make_engine) if make_engine else select_engine(job.config.zero, ranks) as chosen:
+        _train(job, ranks, listener, chosen)
+
+
+def _train(job: Job, ranks: Collectives, listener: Listener, make_engine: EngineFactory) -> None:
     config = job.config
     checkpoints = CheckpointManager(job, ranks)
     is_new = checkpoints.first_step == 0
@@ -92,12 +89,6 @@ def train(
         listener(Progress("training", step, job.steps, note, row.get("label_free_score")))
 
     _finish(evaluator, checkpoints, method.accuracy_estimate())
-
-
-def train_here(job: Job, ranks: Collectives, listener: Listener = ignore) -> None:
-    """Do this worker's part of `job` in the calling process."""
-    with select_engine(job.config.zero, ranks) as make_engine:
-        train(job, ranks, make_engine, listener)
 
 
 def _finish(evaluator: Evaluator, checkpoints: CheckpointManager, accuracy_estimate: AccuracyEstimate) -> None:

@@ -8,7 +8,7 @@ import ray
 
 from novadist.errors import NovadistError
 from novadist.progress import ignore
-from novadist.runtime import ray_train, trainer
+from novadist.runtime import driver, ray_train
 from novadist.runtime.reporting import Relay
 from novadist.runtime.resources import Node, WorkerResources
 from novadist.runtime.restarts import PeerLost, RestartCounter, WorkersLost, root_cause
@@ -47,11 +47,11 @@ def test_restarts_end_unless_the_run_gets_further(
 
     monkeypatch.setattr(ray_train, "run_workers", lose_workers)
     monkeypatch.setattr(ray_train, "nodes_changed", lambda _: failure == "a node")
-    monkeypatch.setattr(trainer, "cluster_nodes", lambda: [Node(1, 0)])
+    monkeypatch.setattr(driver, "cluster_nodes", lambda: [Node(1, 0)])
     for name in ("check_nodes", "_warn_if_busy"):
-        monkeypatch.setattr(trainer, name, lambda *_: None)
+        monkeypatch.setattr(driver, name, lambda *_: None)
     with pytest.raises(NovadistError, match=r"Worker 0 was killed, or its node was lost\. No restart is left"):
-        trainer.fit(job_of(PAPER, small_run(tmp_path, "cluster.restarts=2")), WorkerResources(1, False), ignore)
+        driver.fit(job_of(PAPER, small_run(tmp_path, "cluster.restarts=2")), WorkerResources(1, False), ignore)
     assert len(started) == starts
 
 

@@ -26,8 +26,8 @@ def _train_on_worker(job: Job, resources: WorkerResources, relay: Any) -> None:
     import ray.train.torch
 
     from novadist.runtime.reporting import Reporter, follow_reports
+    from novadist.training import trainer
     from novadist.training.checkpoints import steps_observed_by
-    from novadist.training.trainer import train_here
 
     logging.getLogger().setLevel(logging.WARNING)  # or Ray copies each report into the run's log
     context = ray.train.get_context()
@@ -35,7 +35,7 @@ def _train_on_worker(job: Job, resources: WorkerResources, relay: Any) -> None:
     with classifying_errors(ranks.rank), explaining_disk_errors(), sharing_cores(resources.cores):
         if not ranks.is_main:
             follow_reports()
-            train_here(job, ranks)
+            trainer.train(job, ranks)
             return
         with (
             Reporter(relay) as reporter,
@@ -43,7 +43,7 @@ def _train_on_worker(job: Job, resources: WorkerResources, relay: Any) -> None:
             steps_observed_by(reporter.record_step),
             stoppable(reporter.stop, reporter.send) as listener,
         ):
-            train_here(job, ranks, listener)
+            trainer.train(job, ranks, listener=listener)
 
 
 def _available_workers(job: Job, resources: WorkerResources, stop: threading.Event) -> int:

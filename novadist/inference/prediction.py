@@ -15,6 +15,7 @@ from novadist.inference.recogniser import ClipOutput, Recogniser
 from novadist.inference.recordings import Recording
 
 SILENCE = "silence"
+NON_SPEECH = "non-speech"
 INAUDIBLE_DB, QUIET_DB, STEADY_DB = -72, -40, 6
 # More threads would only wait for the interpreter's lock.
 MAX_DECODING_THREADS = 4
@@ -25,9 +26,9 @@ PARTS_AHEAD = 4
 class Prediction:
     path: str
     label: str
-    """One of the model's classes, or `silence`."""
+    """One of the model's classes, `silence`, or `non-speech` for music, tones and noise."""
     probabilities: dict[str, float]
-    """By class. Empty for silence."""
+    """By class. Empty for silence and non-speech."""
     start: float | None = None
     """Seconds into the file, in a timeline or for a part of a file."""
     end: float | None = None
@@ -38,7 +39,7 @@ class Prediction:
     tokens: list[int] = field(default_factory=list, repr=False)
     """The codeword of each frame."""
     channel: int | None = None
-    """Counted from 0, where a manifest picks one."""
+    """Counted from 0, where the channels hold different voices or a manifest picks one."""
 
 
 class Failure(NamedTuple):

@@ -4,6 +4,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from novadist.data.index import EMPTY_CELLS, is_placeholder, plain_keyword
@@ -131,21 +132,19 @@ def number_channels_from_zero(listing: Listing, source: object) -> None:
 
 
 def _channel_counts(records: Iterable[Record]) -> set[int]:
-    """How many channels the first few files have."""
-    import av  # slow to import, and seldom needed here
+    """How many channels the first few files have, in the track that will be decoded."""
+    from novadist.audio.demuxing import open_demuxer  # FFmpeg is slow to import, and seldom needed here
 
     counts = set()
     distinct = (next(same) for _, same in itertools.groupby(records, lambda record: (record.file, record.extract)))
     for record in itertools.islice(distinct, MAX_FILES_PROBED):
-        if not record.extract and not Path(record.file).is_file():  # opening a pipe would wait for ever
+        path = Path(record.file)
+        if not path.is_file():  # opening a pipe would wait for ever
             continue
-        try:
-            # An open file with no protocols, so that neither its name nor its content can point FFmpeg elsewhere.
-            with (
-                io.BytesIO(record.extract(record.file)) if record.extract else Path(record.file).open("rb") as file,
-                av.open(file, "r", container_options={"protocol_whitelist": "none"}) as media,
-            ):
-                counts |= {stream.codec_context.channels for stream in media.streams.audio[:1] if stream.codec_context}
-        except (av.FFmpegError, OSError, NovadistError):
-            continue  # it is reported when it is decoded
+        with (
+            suppress(OSError, NovadistError),  # it is reported when it is decoded
+            io.BytesIO(record.extract(record.file)) if record.extract else path.open("rb") as file,
+            open_demuxer(file, path) as demuxer,
+        ):
+            counts.add(demuxer.audio.codec_context.channels)
     return counts

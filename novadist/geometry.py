@@ -1,7 +1,6 @@
-"""The Poincaré ball, its Euclidean twin, and Fréchet means in either."""
+"""Euclidean space, the Poincaré ball, and Fréchet means in either."""
 
 import math
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -22,35 +21,44 @@ def norms(vectors: Tensor) -> Tensor:
     return squared_norms(vectors).clamp_min(1e-24).sqrt()
 
 
-class Geometry(Protocol):
-    """Points and tangent vectors are (..., d), and the leading dimensions broadcast."""
+class Euclidean:
+    """Flat space, for comparison. Points and tangent vectors are (..., d), and the leading dimensions broadcast."""
 
     def bound(self, tangent: Tensor) -> Tensor:
-        """Shorten long vectors smoothly, so that their points stay where float32 can tell them squared_difference."""
+        """Keep vectors where float32 can tell their points apart. Only the ball has to shorten long ones."""
+        return tangent
 
     def exp0(self, tangent: Tensor) -> Tensor:
         """The point that a tangent vector at the origin leads to."""
+        return tangent
 
     def log0(self, point: Tensor) -> Tensor:
         """The inverse of `exp0`."""
+        return point
 
     def addition_weights(self, u_norm: Tensor, v_norm: Tensor, squared_difference: Tensor) -> tuple[Tensor, Tensor]:
         """The a and b for which log0(exp0(u) ⊕ exp0(v)) = a u + b v, from ‖u‖, ‖v‖ and ‖u − v‖², all (..., 1)."""
+        return torch.ones_like(u_norm), torch.ones_like(v_norm)
 
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
         """From two points (..., d) to (...)."""
+        return (x - y).square().sum(-1)
 
     def nearest(self, points: Tensor, candidates: Tensor) -> Tensor:
         """For points (n, d), the row (n,) of the nearest of candidates (k, d), by one matrix product."""
+        return torch.addmm(candidates.square().sum(1), points, candidates.T, alpha=-2).argmin(1)
 
     def at_rim(self, tangent: Tensor) -> Tensor:
-        """From vectors (..., d) that `bound` returned, to whether (...) each is within 1% of its limit."""
+        """From vectors (..., d) that `bound` returned, to whether (...) each is within 1% of its limit, if any."""
+        return torch.zeros_like(tangent[..., 0], dtype=torch.bool)
 
     def mean_terms(self, points: Tensor, estimate: Tensor) -> Tensor:
         """Each point's term (n, d + 1) in the sum that improves an estimate (n, d) of its Fréchet mean."""
+        return torch.cat([torch.ones_like(points[:, :1]), points], dim=-1)
 
     def mean_from_sum(self, total: Tensor) -> Tensor:
         """The improved estimates (classes, d), from sums of `mean_terms`. An empty sum gives the origin."""
+        return total[:, 1:] / total[:, :1].clamp_min(1e-12)
 
 
 # The limit of √c‖v‖. Möbius fusion can double it, and 1 − tanh(5) = 9e-5 still has three digits in float32.
@@ -68,7 +76,7 @@ def _margin(x: Tensor) -> float:
 
 
 class PoincareBall:
-    """The ball of curvature −c, with the operations of `Geometry`."""
+    """The ball of curvature −c. Its operations and their shapes are those of `Euclidean`."""
 
     def __init__(self, curvature: float) -> None:
         self.c = curvature
@@ -142,36 +150,7 @@ class PoincareBall:
         return space / (self.sqrt_c * (time + lorentz_norm)).clamp_min(_TINY)
 
 
-class Euclidean:
-    """Flat space with the operations of `Geometry`, for comparison with the ball."""
-
-    def bound(self, tangent: Tensor) -> Tensor:
-        return tangent
-
-    def exp0(self, tangent: Tensor) -> Tensor:
-        return tangent
-
-    def log0(self, point: Tensor) -> Tensor:
-        return point
-
-    def addition_weights(self, u_norm: Tensor, v_norm: Tensor, squared_difference: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.ones_like(u_norm), torch.ones_like(v_norm)
-
-    def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return (x - y).square().sum(-1)
-
-    def nearest(self, points: Tensor, candidates: Tensor) -> Tensor:
-        return torch.addmm(candidates.square().sum(1), points, candidates.T, alpha=-2).argmin(1)
-
-    def at_rim(self, tangent: Tensor) -> Tensor:
-        return torch.zeros_like(tangent[..., 0], dtype=torch.bool)
-
-    def mean_terms(self, points: Tensor, estimate: Tensor) -> Tensor:
-        return torch.cat([torch.ones_like(points[:, :1]), points], dim=-1)
-
-    def mean_from_sum(self, total: Tensor) -> Tensor:
-        return total[:, 1:] / total[:, :1].clamp_min(1e-12)
-
+Geometry = Euclidean | PoincareBall
 
 MAX_ITERATIONS = 200
 TOLERANCE = 1e-9

@@ -1,8 +1,9 @@
-"""This process's cores, environment variables and network."""
+"""This process's cores, threads, environment variables and network."""
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -29,6 +30,19 @@ def usable_cores(root: Path = Path("/")) -> int:
     with suppress(FileNotFoundError):  # only Linux has control groups
         cores = min([cores, *map(math.ceil, _quotas(root))])
     return cores
+
+
+@contextmanager
+def in_background(watch: Callable[[threading.Event], None], name: str) -> Iterator[None]:
+    """Run `watch` on a thread. Its event is set as the block ends, and it must then return."""
+    ended = threading.Event()
+    thread = threading.Thread(target=watch, args=(ended,), name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 @contextmanager

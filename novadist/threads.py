@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 from threadpoolctl import ThreadpoolController
 
-from novadist.environment import usable_cores
+from novadist.environment import in_background, usable_cores
 
 SAMPLE_SECONDS = 0.2
 # The machine is busy if our threads, all together, queue for a core for this fraction of the time.
@@ -79,25 +79,13 @@ def without_spinning() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _spinning_only_if_quiet() -> Iterator[None]:
-    ended = threading.Event()
-
-    def watch() -> None:
-        while not ended.is_set():
-            if is_busy():
-                with without_spinning():
-                    while not ended.wait(SAMPLE_SECONDS) and is_busy():
-                        pass
-            ended.wait(SAMPLE_SECONDS)
-
-    watcher = threading.Thread(target=watch, name="novadist-watcher", daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        watcher.join()
+def _stop_spinning_while_busy(ended: threading.Event) -> None:
+    while not ended.is_set():
+        if is_busy():
+            with without_spinning():
+                while not ended.wait(SAMPLE_SECONDS) and is_busy():
+                    pass
+        ended.wait(SAMPLE_SECONDS)
 
 
 @functools.cache
@@ -118,7 +106,7 @@ class _Shared:
                 # NumPy's products here are small, and after each its pool would spin beside PyTorch's.
                 self._undo.enter_context(_openblas("scipy.linalg" in sys.modules).limit(limits=1))
                 if torch.get_num_threads() > 1:
-                    self._undo.enter_context(_spinning_only_if_quiet())
+                    self._undo.enter_context(in_background(_stop_spinning_while_busy, "novadist-watcher"))
             self._blocks += 1
 
     def __exit__(self, *error: object) -> None:

@@ -14,6 +14,7 @@ from novadist.encoders.pretrained import describe
 from novadist.errors import NovadistError
 from novadist.storage.paths import AnyPath
 from novadist.sweeps.trial import Trial, run_folder
+from novadist.sweeps.worker import Task
 from novadist.training.config import RECIPES, Config, flatten, parse_overrides, read_recipe, read_yaml
 from novadist.training.job import Job, plan_job
 
@@ -101,17 +102,17 @@ class Experiment(ABC):
     def workers_per_trial(self) -> int:
         return max(job.config.cluster.workers for job in self.probes)
 
-    def feature_jobs(self) -> list[Job]:
-        """One job for each set of features to cache first. Trials that began together would each compute them."""
+    def feature_tasks(self) -> list[Task]:
+        """One for each set of features to cache first. Trials that began together would each compute them."""
         jobs = list(self.probes)
         for values in self.feature_combinations():
             with suppress(NovadistError):  # such a trial fails by itself, and the others go on
                 jobs.append(self.plan(self.config(values)))
-        distinct: dict[str, Job] = {}
+        distinct: dict[str, Task] = {}
         for job in jobs:
             config, audio = job.config, [dataset.fingerprint + dataset.augmentation for dataset in job.datasets]
             encoder = [job.encoder.with_dropout(0.0), config.encoder.freeze, config.train.precision]
-            distinct.setdefault(repr([encoder, audio, config.data.max_seconds]), job)
+            distinct.setdefault(repr([encoder, audio, config.data.max_seconds]), Task(config, job.encoder))
         return list(distinct.values())
 
 

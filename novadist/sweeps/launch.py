@@ -11,7 +11,7 @@ from novadist.runtime.resources import Node, WorkerResources, allocate, cluster_
 from novadist.sweeps.experiment import Experiment
 from novadist.sweeps.trial import Trial
 from novadist.sweeps.trial_store import TrialStore
-from novadist.sweeps.worker import Task, cache_features, run_trial, train
+from novadist.sweeps.worker import cache_features, run_trial, train
 from novadist.threads import sharing_cores
 from novadist.training.stopping import Stopped, StopRequest, stop_on_signals
 
@@ -39,8 +39,7 @@ def _in_process(store: TrialStore, stop: StopRequest) -> None:
     with sharing_cores(cluster.cores), terminal_output(sys.stderr, repeats=False) as listener:
         store.report_to(listener)
         if store.has_trials_left:
-            tasks = [Task(job.config, job.encoder) for job in experiment.feature_jobs()]
-            cache_features(tasks, 0, 1, resources, stop, store.show_progress)
+            cache_features(experiment.feature_tasks(), 0, 1, resources, stop, store.show_progress)
         while not stop.is_set() and (task := store.start_next()):
             if outcome := run_trial(task, resources, stop, store.show_progress, partial(store.passes_rung, task)):
                 store.end(task.trial, outcome)

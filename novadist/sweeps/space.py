@@ -105,7 +105,7 @@ def size_of(space: Space) -> float:
     return math.prod(axis.size for axis in space.values())
 
 
-def corners(space: Space) -> list[dict[str, Any]]:
+def one_at_a_time(space: Space) -> list[dict[str, Any]]:
     """The first values of all keys, then each other value in turn: enough to meet every encoder and every limit."""
     first = {key: axis.values[0] for key, axis in space.items()}
     return [first] + [first | {key: value} for key, axis in space.items() for value in axis.values[1:]]

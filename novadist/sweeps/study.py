@@ -11,7 +11,7 @@ from pydantic import Field
 
 from novadist.errors import NovadistError
 from novadist.options import Listed, Location, Options
-from novadist.storage.paths import AnyPath, as_path, is_local
+from novadist.storage.paths import AnyPath, as_path
 from novadist.sweeps.experiment import Experiment, find_file, read_settings, with_recipe, without_nulls
 from novadist.sweeps.trial import Trial
 from novadist.training.config import Config, checked, validate
@@ -19,7 +19,7 @@ from novadist.training.format_1 import downgraded, stored_identity, with_origina
 from novadist.training.scoring import check_target_is_scored
 
 AXES = ("source", "target", "encoder", "variant", "seed")
-# An override of one of these keys repaths the study's list.
+# An override of one of these keys replaces the study's list.
 _LISTS = {"data.source": "sources", "data.target": "targets", "encoder.name": "encoders", "seed": "seeds"}
 
 
@@ -62,8 +62,7 @@ class Study(Experiment):
 
     def _dataset_path(self, name: str) -> AnyPath:
         path = as_path(name)
-        by_name = is_local(path) and not path.expanduser().is_absolute()
-        return self.options.data / name if by_name else path
+        return path if path.expanduser().is_absolute() else self.options.data / name
 
     def next_values(self, trials: Sequence[Trial]) -> dict[str, Any]:
         return self.cells[len(trials)]

@@ -25,8 +25,7 @@ class Row(NamedTuple):
     variant: str
 
 
-def _row(study: Study, trial: Trial) -> Row:
-    values = trial.values
+def _row(study: Study, values: dict[str, Any]) -> Row:
     encoder = values["encoder"] or study.variants[values["variant"]].encoder.name
     return Row(values["source"], values["target"], encoder, values["variant"])
 
@@ -88,15 +87,15 @@ def _short(names: set[str]) -> dict[str, str]:
 
 
 def study_table(study: Study, runs: list[Scored]) -> Table:
-    counts: dict[Row, dict[int, np.ndarray]] = {_row(study, run.trial): {} for run in runs}
+    counts: dict[Row, dict[int, np.ndarray]] = {_row(study, run.trial.values): {} for run in runs}
     references, units = {}, set()
     for trial, _, resampled in runs:
-        row, values = _row(study, trial), trial.values
-        references[row] = _row(study, trial.model_copy(update={"values": values | {"variant": study.reference}}))
+        row = _row(study, trial.values)
+        references[row] = _row(study, trial.values | {"variant": study.reference})
         if resampled:
-            unit, counts[row][values["seed"]] = resampled
+            unit, counts[row][trial.values["seed"]] = resampled
             units.add(unit)
-    fell_back = Counter(_row(study, run.trial) for run in runs if run.trial.kept == "unadapted")
+    fell_back = Counter(_row(study, run.trial.values) for run in runs if run.trial.kept == "unadapted")
     statistics = {
         row: _statistics(own, counts[references[row]]) | {"fell_back": fell_back[row]} for row, own in counts.items()
     }
@@ -143,7 +142,7 @@ def _points(study: Study, trials: list[Trial]) -> dict[str, list[Point]]:
             variants_by_key[key] |= {study.reference: reference[key], name: value}
 
     def point(trial: Trial, value: Any) -> Point:
-        row = _row(study, trial)
+        row = _row(study, trial.values)
         series = f"{PurePath(row.source).name} → {PurePath(row.target).name}, {PurePath(row.encoder).name}"
         return Point(value, chart_metrics(trial), series, True, f"{row.variant}, seed {trial.values['seed']}")
 
@@ -161,7 +160,7 @@ def study_page(study: Study, trials: list[Trial], results: Table) -> str:
         runs=len(trials),
         results=results,
         row_classes=["marked" if record["variant"] == study.reference else "" for record in results.records],
-        failures=[(trial.number, *_row(study, trial), trial.error) for trial in trials if trial.error],
+        failures=[(trial.number, *_row(study, trial.values), trial.error) for trial in trials if trial.error],
         points=varied(_points(study, trials)),
         reference=study.reference,
         recipe=study.probes[0].recipe(),

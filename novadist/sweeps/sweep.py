@@ -11,7 +11,7 @@ from novadist.errors import NovadistError
 from novadist.options import Options
 from novadist.storage.files import read_description
 from novadist.sweeps.experiment import Asha, Experiment, find_file, read_settings, shipped, with_recipe, without_nulls
-from novadist.sweeps.space import Space, corners, dotted, draw, grid, read_space, size_of
+from novadist.sweeps.space import Space, dotted, draw, grid, one_at_a_time, read_space, size_of
 from novadist.sweeps.trial import Trial, ranked
 from novadist.sweeps.trial_store import VERSION
 from novadist.training.config import Config, checked, recipe_names, validate
@@ -80,7 +80,7 @@ class Sweep(Experiment):
         return self.base.changed(values)
 
     def probed_configs(self) -> list[Config]:
-        configs = [self.config(values) for values in corners(self.space)]
+        configs = [self.config(values) for values in one_at_a_time(self.space)]
         data = configs[0].data
         if not (data.source and data.target and self.base.run.dir) or data.supervised:
             raise NovadistError(
@@ -95,7 +95,7 @@ class Sweep(Experiment):
         # The probes cover one key. With a range, or more combinations than trials, few trials share their features.
         if len(axes) < 2 or size_of(axes) > self.count or any(axis.is_range for axis in axes.values()):
             return []
-        first = corners(self.space)[0]
+        first = one_at_a_time(self.space)[0]
         return [first | point for point in grid(axes, self.base.seed)]
 
     def identity(self) -> dict[str, Any]:

@@ -215,7 +215,7 @@ def run_on_ray(store: TrialStore, resources: WorkerResources, workers: int, stop
     beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     messages = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": beside_driver})
     if store.has_trials_left:
-        tasks = [Task(job.config, job.encoder) for job in experiment.feature_jobs()]
+        tasks = experiment.feature_tasks()
         any_frozen = any(task.config.encoder.freeze for task in tasks)
         parts = min(workers, experiment.parallel or workers) if any_frozen else 1
         _run_tasks(

@@ -8,7 +8,7 @@ from novadist.cli.main import main
 from novadist.sweeps.sweep_results import chart_metrics
 from novadist.sweeps.trial import run_folder
 from novadist.sweeps.trial_store import read_trials
-from tests.sweeps.test_study import rows_of as results
+from tests.sweeps.test_sweep import results
 from tests.training.test_honest_scores import ROTATED, divided, oracle_ua, prepared, rows_of
 from tests.training.test_recipes import printed, summary
 

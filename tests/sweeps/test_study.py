@@ -1,5 +1,3 @@
-import csv
-
 import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score
@@ -14,6 +12,7 @@ from novadist.sweeps.trial import run_folder
 from novadist.sweeps.trial_store import read_trials
 from novadist.training import trainer
 from novadist.training.config import load_config
+from tests.sweeps.test_sweep import results
 
 STUDY = """\
 study: {sources: [bursts, speech], targets: speech, seeds: [0, 1]}
@@ -31,14 +30,9 @@ def words(small_run, corpora, tmp_path):
     return ["study", "--config", str(tmp_path / "study.yaml"), f"study.data={corpora}", *settings]
 
 
-def rows_of(folder):
-    with (folder / "results.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def test_a_study_tabulates_what_separate_runs_give(words, small_run, corpora, tmp_path):
     assert main(words) == 0
-    plain, flat, noisy = rows_of(tmp_path / "study")
+    plain, flat, noisy = results(tmp_path / "study")
     assert (plain["variant"], flat["variant"], plain["p"]) == ("plain", "'=flat & <b>50%", "")
     speech, found = Dataset(corpora / "speech"), []
     for seed in (0, 1):
@@ -72,9 +66,9 @@ def test_a_failed_run_leaves_a_gap_that_the_same_command_fills(words, tmp_path, 
     words += ["seed=0", "study.variants=[noisy, plain]"]
     assert main(words) == 1
     assert "1 of 2 runs failed" in capsys.readouterr().err
-    assert [(row["seeds"], bool(row["ua"])) for row in rows_of(tmp_path / "study")] == [("1", True), ("0", False)]
+    assert [(row["seeds"], bool(row["ua"])) for row in results(tmp_path / "study")] == [("1", True), ("0", False)]
     assert main(words) == 0
-    assert [(row["seeds"], bool(row["p"])) for row in rows_of(tmp_path / "study")] == [("1", False), ("1", True)]
+    assert [(row["seeds"], bool(row["p"])) for row in results(tmp_path / "study")] == [("1", False), ("1", True)]
     assert trained == [run_folder(tmp_path / "study", number) for number in (0, 1, 1)]
 
 
@@ -102,7 +96,7 @@ def test_the_shipped_studies_have_the_sizes_in_the_docs():
 def test_each_shipped_study_runs(name, small_run, tmp_path):
     settings = [word for word in small_run(tmp_path, "seed=0", "train.max_steps=2") if "codebook_size" not in word]
     assert main(["study", "--config", name, *settings]) == 0
-    assert [row["variant"] for row in rows_of(tmp_path) if row["ua"]] == list(load_study(name).variants)
+    assert [row["variant"] for row in results(tmp_path) if row["ua"]] == list(load_study(name).variants)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from novadist.sweeps.sweep import load_sweep
 from novadist.sweeps.sweep_results import label_check
 from novadist.sweeps.trial import Trial, ranked, run_folder
 from novadist.sweeps.trial_store import TrialStore, read_trials, write_trial
-from novadist.sweeps.worker import Task, cache_features
+from novadist.sweeps.worker import cache_features
 from novadist.training.checkpoints import CheckpointManager
 from novadist.training.run_folder import read_metrics
 
@@ -146,7 +146,7 @@ def test_damaged_weights_end_the_sweep_before_any_trial(sweep_words, tiny_encode
 
 def test_parts_of_the_features_are_disjoint(sweep_words, tmp_path, monkeypatch):
     words, filled = sweep_words(tmp_path / "sweep", f"data.cache_dir={tmp_path / 'cache'}"), []
-    tasks = [Task(job.config, job.encoder) for job in load_sweep(words[1], words[2:]).feature_jobs()]
+    tasks = load_sweep(words[1], words[2:]).feature_tasks()
     monkeypatch.setattr(FeatureCache, "fill", lambda cache, chunk: filled.append((cache.dataset.path.name, chunk)))
     for part in (0, 1):
         cache_features(tasks, part, 2, WorkerResources(1, False), threading.Event(), ignore)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from novadist.data.index import is_placeholder, plain_keyword
 from novadist.errors import NovadistError
-from novadist.preparation.sources.records import Listing, Record
+from novadist.preparation.sources.records import Listing, Record, check_count
 from novadist.preparation.sources.rows import COLUMNS, Row
 from novadist.preparation.sources.spans import TimeParser, parse_channel, with_span
 from novadist.preparation.sources.tables import read_table
@@ -70,7 +70,8 @@ class ListingBuilder:
         label, speaker, split = (sys.intern(row.get(column, "")) or None for column in ("label", "speaker", "split"))
         language = _language(row.get("language", ""))
         record = record._replace(label=label, speaker=speaker, language=language, channel=channel, split=split)
-        self._listing.add(record)
+        self._listing.records.append(record)
+        check_count(len(self._listing.records), "The source")
 
     def finish(self) -> Listing:
         """The listing, with a note of unused columns so that a mistyped name is noticed."""

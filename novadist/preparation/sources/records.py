@@ -53,7 +53,3 @@ class Listing:
     """Guesses about which audio is meant. Every command that reads the audio must show them."""
     has_channel_numbers: bool = False
     """Whether channels were given as numbers, which may count from 1."""
-
-    def add(self, record: Record) -> None:
-        self.records.append(record)
-        check_count(len(self.records), "The source")

@@ -1,14 +1,17 @@
 """`novadist suggest`."""
 
 import argparse
+import shlex
 import sys
+from pathlib import Path
 
 from novadist.cli.arguments import add_model, add_output, opened_output, output_format
 from novadist.storage.paths import as_path
-from novadist.text import printable
+from novadist.text import counted, printable, write_csv
 
 
 def add_suggest_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "-o label.html writes a page to label by ear, with the audio inside. -o label.csv writes a table."
     add_model(parser)
     parser.add_argument("data", type=as_path, metavar="DATA", help="the target dataset")
     parser.add_argument("-n", type=int, default=25, help="how many clips (default: 25)")
@@ -16,23 +19,47 @@ def add_suggest_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_suggest(arguments: argparse.Namespace) -> int:
-    output_format(arguments.output, ["csv"])
+    output: Path | None = arguments.output
+    is_page = output_format(output, ["csv", "html"]) == "html"
+
+    import numpy as np
 
     from novadist.data.dataset import Dataset
     from novadist.evaluation.suggest import suggest
     from novadist.inference.recogniser import Recogniser
-    from novadist.preparation.target_labels import write_label_template
+    from novadist.inference.saved import model_folder
+    from novadist.preparation.earlier_answers import carried_rows
+    from novadist.preparation.label_files import clip_cells, label_table
+    from novadist.preparation.label_names import NONE_OF_THESE
     from novadist.progress import progress_bars
+    from novadist.reports.label_page import label_page
+    from novadist.training.next_round import next_command, unused_name
 
-    with opened_output(arguments.output) as file:
-        dataset, model = Dataset(arguments.data), Recogniser(arguments.model)
+    labels = Path(unused_name(str(output.with_suffix("")), ".csv")) if output and is_page else output or Path("FILE")
+    with opened_output(output) as file:
+        dataset, folder = Dataset(arguments.data), model_folder(arguments.model)
+        model = Recogniser(folder)
         with progress_bars() as listener:
-            rows = suggest(model, dataset, arguments.n, listener=listener)
-        write_label_template(file, dataset, rows)
-    classes, output = printable(", ".join(model.classes)), printable(str(arguments.output or "FILE"))
-    print(
-        f"Listen to these {len(rows)} clips, and fill in `label` with {classes}, or nothing.\n"
-        f"Then train again in a new run.dir, with data.labels={output}",
-        file=sys.stderr,
-    )
+            rows = np.sort(suggest(model, dataset, arguments.n, listener=listener))
+        earlier = carried_rows(model.labelled_audio.given, dataset)
+        if is_page:
+            file.write(label_page(dataset, rows, model.classes, earlier, labels.name))
+        else:
+            write_csv(file, *label_table(clip_cells(dataset, rows) + earlier))
+
+    clips = counted(len(rows), "clip")
+    if output and is_page:
+        said = [
+            f"Open {output} ({output.stat().st_size / 1e6:.1f} MB) in a browser, or send it to someone who speaks the "
+            f"language. It holds the audio of {clips}, and their files' names.",
+            f"At the end it saves {labels.name}. Put that file beside the page.",
+        ]
+    else:
+        choices = f"{', '.join(model.classes)}, {NONE_OF_THESE}, or a class of your own"
+        said = [f"Listen to the {clips} with no `label`, and fill it in: {choices}."]
+    if earlier:
+        said.append(f"The file also has the {counted(len(earlier), 'answer')} of earlier rounds, so they still count.")
+    is_complete = bool(earlier) and all("path" in row for row in earlier)
+    command = shlex.join(next_command(folder, arguments.data, labels, name_earlier_files=not is_complete))
+    print(*map(printable, [*said, "Then run:", f"  {command}"]), sep="\n", file=sys.stderr)
     return 0

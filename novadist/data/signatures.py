@@ -6,9 +6,10 @@ Only a sample of a large set has contours. Where those show that the names can b
 """
 
 import hashlib
+import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ MIN_FRAMES = 4
 # Two cuts of one sound differ by far less than this fraction of a usual step between frames, and two sounds by more.
 TOLERANCE = 0.1
 BATCH = 64
+# The channel of a clip that holds all of its recording's.
+MIXED = -1
 
 
 class Contour(NamedTuple):
@@ -79,6 +82,15 @@ def _short_checksums(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     return np.array([int(checksum[:15], 16) for checksum in checksums], dtype=np.int64)
 
 
+def checksum_digits(short: int) -> str:
+    """The start of the checksum that a short one was taken from."""
+    return f"{short:015x}"
+
+
+def _channels(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    return dataset.index["channel"].fill_null(MIXED).to_numpy()[rows].astype(np.int16)
+
+
 def _files(dataset: Dataset) -> tuple[list[str], np.ndarray]:
     """The distinct paths, without extensions, and which of them each row has."""
     paths = dataset.index["path"]
@@ -106,11 +118,22 @@ def _hashed(names: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names), "<i8")
 
 
+class Pairs(NamedTuple):
+    """Clips of a dataset, each with a known clip that has some of the same audio. Lengths are in frames."""
+
+    position: np.ndarray
+    known: np.ndarray
+    shared: np.ndarray
+    frames: np.ndarray
+    known_frames: np.ndarray
+
+
 @dataclass(frozen=True)
 class Signatures:
-    """Clips of one dataset. But for `checksum`, each array has an entry for each clip, in order of name and time."""
+    """Clips of one dataset. Each array has an entry for each clip, in order of name and time."""
 
     checksum: np.ndarray
+    """Without `answers`, each distinct one once, in any order."""
     name: np.ndarray
     first: np.ndarray
     end: np.ndarray
@@ -119,23 +142,29 @@ class Signatures:
     """The most parts of a path that a name has."""
     contours: Callable[[np.ndarray], Iterable[Contour]]
     """Of the sampled clips with these numbers."""
+    channel: np.ndarray | None = None
+    """None if all are mixed."""
+    answers: tuple[str, ...] = ()
+    """What a listener said of each clip, if that is kept."""
 
     @staticmethod
-    def of(dataset: Dataset, rows: np.ndarray) -> "Signatures":
+    def of(dataset: Dataset, rows: np.ndarray, answers: Sequence[str] = ()) -> "Signatures":
         """No audio is read until a contour is needed."""
         (paths, file), checksum = _files(dataset), _short_checksums(dataset, rows)
         names, (first, end) = _shortest_names(paths), _frame_spans(dataset, rows)
         name, drawn, sampled = _hashed(names[n] for n in file[rows]), checksum.argsort(), np.zeros(len(rows), bool)
         sampled[drawn] = np.maximum(end - first, MIN_COUNTED_FRAMES)[drawn].cumsum() <= SAMPLED_FRAMES
-        order = np.lexsort((first, name))
+        order, channel = np.lexsort((first, name)), _channels(dataset, rows)
         return Signatures(
-            np.unique(checksum),
+            checksum[order] if answers else np.unique(checksum),
             name[order],
             first[order].astype(np.int32),
             end[order].astype(np.int32),
             sampled[order],
             max(name.count("/") for name in names) + 1,
             lambda numbers: _read_contours(dataset, rows[order[numbers]]),
+            channel[order] if (channel != MIXED).any() else None,
+            tuple(answers[n] for n in order) if answers else (),
         )
 
     @staticmethod
@@ -146,6 +175,10 @@ class Signatures:
     def arrays(self) -> dict[str, np.ndarray]:
         levels = [contour.levels for contour in self.contours(np.flatnonzero(self.sampled))]
         found = {key: getattr(self, key) for key in ("checksum", "name", "first", "end", "sampled")}
+        if self.channel is not None:
+            found["channel"] = self.channel
+        if self.answers:
+            found["answers"] = np.frombuffer(json.dumps(self.answers).encode(), np.uint8)
         return found | {
             "name_parts": np.array([self.name_parts]),
             "levels": np.concatenate([np.zeros(0, np.int16), *levels]),
@@ -159,12 +192,14 @@ class Signatures:
         def contours(numbers: np.ndarray) -> Iterator[Contour]:
             return (Contour(int(first[n]), levels[edges[n] : edges[n + 1]]) for n in numbers)
 
-        return Signatures(
-            arrays["checksum"], arrays["name"], first, end, sampled, int(arrays["name_parts"][0]), contours
-        )
+        checksum, name, parts = arrays["checksum"], arrays["name"], int(arrays["name_parts"][0])
+        answers = tuple(map(str, json.loads(arrays["answers"].tobytes()))) if "answers" in arrays else ()
+        if answers and not len(answers) == len(checksum) == len(name):
+            raise ValueError("its answers do not match its clips")
+        return Signatures(checksum, name, first, end, sampled, parts, contours, arrays.get("channel"), answers)
 
     def _candidates(self, dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pairs of a position in `rows` and a known clip that have the same name and overlap in time."""
+        """The pairs of a position in `rows` and a known clip that overlap in name, channel and time."""
         (paths, file), (first, end) = _files(dataset), _frame_spans(dataset, rows)
         names, rank = np.unique(self.name, return_inverse=True)
         # All files on one axis, far apart, so that two searches find the few candidates near a clip.
@@ -180,6 +215,9 @@ class Signatures:
         shared = np.minimum(end[query], self.end[known]) - np.maximum(first[query], self.first[known])
         shorter = np.minimum((end - first)[query], (self.end - self.first)[known])
         overlap = shared > np.minimum(SHARED_FRAMES, shorter / 2)
+        if self.channel is not None:
+            ours, theirs = self.channel[known], _channels(dataset, rows[query])
+            overlap &= (ours == theirs) | (ours == MIXED) | (theirs == MIXED)
         return query[overlap], known[overlap]
 
     def _same_sounds(self, dataset: Dataset, rows: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -189,16 +227,35 @@ class Signatures:
         ours = dict(zip(distinct_known, self.contours(distinct_known), strict=True))
         return np.array([same_sound(ours[clip], theirs[row]) for row, clip in zip(rows, known, strict=True)], bool)
 
-    def find(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-        """For each of `rows`, whether it holds audio of a known clip."""
-        found = np.isin(_short_checksums(dataset, rows), self.checksum)
-        if found.all() or not len(self.name):
-            return found
-        rest = np.flatnonzero(~found)
+    def _cut_otherwise(self, dataset: Dataset, rows: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The candidates among the positions `rest` in `rows` that prove to hold the same audio."""
         query, known = self._candidates(dataset, rows[rest])
         query, sampled = rest[query], self.sampled[known]
         same = self._same_sounds(dataset, rows[query[sampled]], known[sampled])
-        found[query[sampled][same]] = True
-        if len(same) >= MIN_CHECKS and same.mean() >= MIN_AGREEMENT:
-            found[query[~sampled]] = True
+        proven = np.full(len(query), len(same) >= MIN_CHECKS and same.mean() >= MIN_AGREEMENT)
+        proven[sampled] = same
+        return query[proven], known[proven]
+
+    def find(self, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+        """For each of `rows`, whether it holds audio of a known clip."""
+        found = np.isin(_short_checksums(dataset, rows), self.checksum)
+        if not found.all() and len(self.name):
+            found[self._cut_otherwise(dataset, rows, np.flatnonzero(~found))[0]] = True
         return found
+
+    def pairs(self, dataset: Dataset, rows: np.ndarray) -> Pairs:
+        """Where in `rows` the clips with `answers` are. One that is there as it was cut is not sought in others."""
+        checksum, order = _short_checksums(dataset, rows), self.checksum.argsort()
+        is_same = np.isin(checksum, self.checksum)
+        position = np.flatnonzero(is_same)
+        known = order[np.searchsorted(self.checksum, checksum[position], sorter=order)]
+        frames = (self.end - self.first)[known]
+        same = Pairs(position, known, frames, frames, frames)
+        if not (missing := ~np.isin(self.checksum, checksum)).any():
+            return same
+        position, known = self._cut_otherwise(dataset, rows, np.flatnonzero(~is_same))
+        position, known = position[missing[known]], known[missing[known]]
+        first, end = _frame_spans(dataset, rows[position])
+        shared = np.minimum(end, self.end[known]) - np.maximum(first, self.first[known])
+        others = Pairs(position, known, shared, end - first, (self.end - self.first)[known])
+        return Pairs(*map(np.concatenate, zip(same, others, strict=True)))

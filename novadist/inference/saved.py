@@ -68,7 +68,7 @@ class LabelledAudio(NamedTuple):
 
     source: list[Signatures]
     given: list[Signatures]
-    """The target clips in `data.labels`."""
+    """The target clips in `data.labels`, with their answers. The latest round comes first."""
 
     def joined(self, other: "LabelledAudio") -> "LabelledAudio":
         return LabelledAudio(self.source + other.source, self.given + other.given)
@@ -83,7 +83,7 @@ class LabelledAudio(NamedTuple):
         arrays: dict[str, np.ndarray] = {}
         for kind, sets in self._asdict().items():
             # A chain of models with one source stores it once.
-            distinct = {(each.checksum.tobytes(), each.name.tobytes()): each for each in sets}
+            distinct = {(each.checksum.tobytes(), each.name.tobytes(), each.answers): each for each in sets}
             for number, signatures in enumerate(distinct.values()):
                 arrays |= {f"{kind}.{number}.{key}": array for key, array in signatures.arrays().items()}
         return safetensors.numpy.save(arrays)
@@ -174,5 +174,5 @@ def read_labelled_audio(folder: AnyPath) -> LabelledAudio:
         for name, array in safetensors.numpy.load_file(path).items():
             kind, number, key = name.split(".")
             sets[kind].setdefault(number, {})[key] = array
-        signatures = ([Signatures.from_arrays(kind[number]) for number in sorted(kind)] for kind in sets.values())
+        signatures = ([Signatures.from_arrays(kind[n]) for n in sorted(kind, key=int)] for kind in sets.values())
         return LabelledAudio(*signatures)

@@ -1,75 +1,139 @@
-"""The CSV of a few target clips to label: `novadist suggest` writes it, and training reads it filled in."""
+"""The labels that a user gives to a few target clips, in all rounds together."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple
 
 import numpy as np
 
 from novadist.data.clips import UNLABELLED, Clips
 from novadist.data.dataset import Dataset
+from novadist.data.signatures import Signatures
 from novadist.errors import NovadistError
-from novadist.preparation.labels import canonical_label
-from novadist.preparation.sources.rows import Row
-from novadist.preparation.sources.tables import read_table
-from novadist.text import write_csv
+from novadist.preparation.earlier_answers import inherited_answers
+from novadist.preparation.label_files import Answer, read_answers
+from novadist.preparation.label_matching import MOST, Match, TargetIndex, settle
+from novadist.preparation.label_names import MIN_LABELS, NONE_OF_THESE, meanings, new_names
+from novadist.text import counted, printable
+
+ROWS_SHOWN = 3
 
 
-def _clip_name(checksum: str) -> str:
-    """With letters in front, so that a spreadsheet never takes it for a number."""
-    return f"clip-{checksum[:12]}"
+class TargetLabels(NamedTuple):
+    label: np.ndarray
+    """The class of each target clip, or UNLABELLED."""
+    other_answers: dict[int, str]
+    """By the clip's number: "none of these", or a name that is no class, though a later round may make it one."""
+    notes: list[str]
 
 
-def write_label_template(file: TextIO, dataset: Dataset, rows: np.ndarray) -> None:
-    clips = dataset.index.select(["path", "start", "end", "checksum"]).take(rows).to_pylist()
-    lines = [(c["path"], "", round(c["start"], 2), round(c["end"], 2), _clip_name(c["checksum"])) for c in clips]
-    write_csv(file, ("path", "label", "start", "end", "clip"), lines)
+class Round(NamedTuple):
+    """What a file's new rows say, or those that it carries along."""
+
+    labels: dict[int, str]
+    unused: list[str]
+    assumed: list[str]
 
 
-def _class_of(row: Row, classes: list[str]) -> int:
-    known = {canonical_label(name): number for number, name in enumerate(classes)}
-    if (label := canonical_label(row["label"].removeprefix("'"))) not in known:
-        raise NovadistError(
-            f"{row.location} has the label {row['label']!r}, and the source's classes are {', '.join(classes)}. "
-            "Use one of them, or leave the cell empty."
-        )
-    return known[label]
+def new_classes(files: Sequence[Path], classes: list[str]) -> list[str]:
+    """The classes that only the files have, each for two clips or more. A near spelling of another is refused."""
+    counts = new_names([read_answers(file) for file in files], classes)
+    return sorted(name for name, count in counts.items() if count >= MIN_LABELS)
 
 
-def _clips_by_name(datasets: list[Dataset], target: Clips) -> dict[str, list[int]]:
-    """The indices of the target's clips, under both their clip names and their paths."""
-    by_name = defaultdict(list)
-    for dataset in np.unique(target.dataset):
-        numbers = np.flatnonzero(target.dataset == dataset)
-        index = datasets[dataset].index.select(["path", "checksum"]).take(target.row[numbers]).to_pydict()
-        for number, path, checksum in zip(numbers.tolist(), index["path"], index["checksum"], strict=True):
-            by_name[_clip_name(checksum)].append(number)
-            by_name[path].append(number)
-    return by_name
+def _refuse_faults(rows: list[tuple[Answer, Match]]) -> None:
+    first: dict[int, Answer] = {}
+    for answer, match in rows:
+        # A recording with no voice in it may well be gone from the dataset.
+        if match.is_fault and answer.label != NONE_OF_THESE:
+            raise NovadistError(f"{answer.location} {match.remark}.")
+        for clip in (clip for clip, share in match.shares.items() if share > MOST):
+            if (other := first.setdefault(clip, answer)).label != answer.label:
+                raise NovadistError(
+                    f"{answer.location} gives {answer.span.path or answer.clip} a second, different label: "
+                    f"{other.location} says {other.label}. Keep one."
+                )
+
+
+def _round(rows: list[tuple[Answer, Match]]) -> Round:
+    found = Round(settle((answer.label, match.shares) for answer, match in rows), [], [])
+    for answer, match in rows:
+        if any(found.labels.get(clip) == answer.label for clip in match.shares):
+            found.assumed.extend([f"{answer.location} {match.remark}"] if match.remark else [])
+        elif match.shares:
+            found.unused.append(f"{answer.location} covers too little of a clip, or shares it with another label")
+        else:
+            found.unused.append(f"{answer.location} {match.remark}")
+    return found
+
+
+def _listed(heading: str, remarks: list[str]) -> list[str]:
+    more = f"; and {len(remarks) - ROWS_SHOWN:,} more" if len(remarks) > ROWS_SHOWN else ""
+    return [f"{heading}: {'; '.join(remarks[:ROWS_SHOWN])}{more}."] if remarks else []
+
+
+def _read(files: Sequence[Path], classes: list[str]) -> tuple[list[list[Answer]], list[str]]:
+    """Each file's answers, with labels as the run spells them, and a note for each name that is too rare."""
+    written = [read_answers(file) for file in files]
+    together = [answer for answers in written for answer in answers]
+    meaning, notes = meanings(together, classes), []
+    for name, count in new_names(written, classes).items():
+        first = next(answer for answer in together if meaning[answer.label] == name)
+        said = f"{first.location} has the label {first.label!r}, and the classes are {', '.join(classes)}."
+        if count >= MIN_LABELS:
+            raise NovadistError(f"{said} Use one of them, or leave the cell empty.")
+        notes.append(f"{said} A new class takes {MIN_LABELS} clips, so for now this counts as {NONE_OF_THESE}.")
+    read = [[a._replace(label=meaning[a.label]) for a in answers if meaning[a.label]] for answers in written]
+    for file, answers in zip(files, read, strict=True):
+        if all(answer.is_earlier for answer in answers):
+            but = ", but for those of earlier rounds" if answers else ""
+            raise NovadistError(f"{file} has no labels yet{but}. Fill in its `label` column.")
+    if notes and not any(answer.label in classes for answers in read for answer in answers):
+        raise NovadistError(f"{notes[0]} That leaves no label to learn from.")
+    return read, notes
+
+
+def _from_files(files: Sequence[Path], index: TargetIndex, classes: list[str]) -> tuple[dict[int, str], list[str]]:
+    """A new answer replaces one that is carried along, and a later file's replaces an earlier file's."""
+    (read, notes), earlier, new = _read(files, classes), [], []
+    for answers in read:
+        rows = list(zip(answers, index.match(answers), strict=True))
+        _refuse_faults(new_rows := [row for row in rows if not row[0].is_earlier])
+        earlier.append(_round([row for row in rows if row[0].is_earlier]))
+        new.append(_round(new_rows))
+    unused = [remark for each in new + earlier for remark in each.unused]
+    if not any(each.labels for each in new):
+        raise NovadistError(*_listed("No label in data.labels fits a clip of data.target", unused))
+    notes += _listed(f"Left out {counted(len(unused), 'label')}", unused)
+    notes += _listed("The recordings seem to have moved", [remark for each in new + earlier for remark in each.assumed])
+
+    labels: dict[int, str] = {}
+    for file, each in zip(files, new, strict=True):
+        if changed := sum(labels.get(clip, label) != label for clip, label in each.labels.items()):
+            notes.append(f"{file} replaces the label that a file before it gives to {counted(changed, 'clip')}.")
+        labels |= each.labels
+    return {clip: label for each in earlier for clip, label in each.labels.items()} | labels, notes
 
 
 def read_target_labels(
-    files: tuple[Path, ...], datasets: list[Dataset], target: Clips, classes: list[str]
-) -> np.ndarray:
-    """The class of each `target` clip that the files label. A row names its clip by `clip` or, lacking that, `path`."""
-    labels = np.full(len(target), UNLABELLED, dtype=np.int32)
-    clips_by_name = _clips_by_name(datasets, target) if files else {}
-    for file in files:
-        rows = [row for row in read_table(file, "label") if row["label"]]
-        if not rows:
-            raise NovadistError(f"{file} has no labels yet. Fill in its `label` column.")
-        for row in rows:
-            name = row.get("clip", "").lower() or row.get("path", "").removeprefix("'").replace("\\", "/")
-            if name not in clips_by_name:
-                is_subset = any(len(datasets[i]) > (target.dataset == i).sum() for i in np.unique(target.dataset))
-                raise NovadistError(
-                    f"{row.location} names {name or 'no clip'}, which is not among the clips of data.target"
-                    + (" that are adapted to. data.target_split=all adapts to every split." if is_subset else ".")
-                )
-            found, label = clips_by_name[name], _class_of(row, classes)
-            if not row.get("clip") and (len(set(target.dataset[found])) > 1 or (len(found) > 1 and row.get("start"))):
-                raise NovadistError(f"{row.location}: {name} is the path of several clips. Keep the `clip` column.")
-            if set(labels[found]) - {UNLABELLED, label}:
-                raise NovadistError(f"{row.location} gives {name} a second, different label.")
-            labels[found] = label
-    return labels
+    files: Sequence[Path],
+    datasets: list[Dataset],
+    target: Clips,
+    classes: list[str],
+    inherited: Sequence[Signatures] = (),
+) -> TargetLabels:
+    """The answers in `files`, over those that the run's starting model was given, which are `inherited`."""
+    answers: dict[int, str] = {}
+    for position in np.unique(target.dataset) if inherited else ():
+        numbers = np.flatnonzero(target.dataset == position)
+        found = inherited_answers(inherited, datasets[position], target.row[numbers])
+        answers |= {int(numbers[at]): answer for at, answer in found.items()}
+    notes = [f"The starting model brings the answers for {counted(len(answers), 'clip')}."] if answers else []
+    if files:
+        given, about_files = _from_files(files, TargetIndex(datasets, target), classes)
+        answers, notes = answers | given, notes + about_files
+
+    label, number_of = np.full(len(target), UNLABELLED, np.int32), {name: n for n, name in enumerate(classes)}
+    label[list(answers)] = [number_of.get(answer, UNLABELLED) for answer in answers.values()]
+    others = {clip: answer for clip, answer in sorted(answers.items()) if answer not in number_of}
+    return TargetLabels(label, others, list(map(printable, notes)))

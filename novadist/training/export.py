@@ -24,7 +24,7 @@ def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summa
     weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
     weights |= {f"encoder.{name}": tensor for name, tensor in learned.items() if name.startswith("context.")}
     weights |= {name: tensor for name, tensor in learned.items() if name.startswith("head.")}
-    trained_on = labelled_audio(job)
+    trained_on = labelled_audio(job, with_answers=True)
     weights |= {name: torch.from_numpy(checksums) for name, checksums in trained_on.checksums().items()}
     description = Description(
         classes=job.classes,

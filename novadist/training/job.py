@@ -1,9 +1,10 @@
 """A config checked against its data and its encoder. All that can fail early fails here, before any worker starts."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,11 +20,13 @@ from novadist.encoders.options import EncoderOptions, EncoderSpec
 from novadist.encoders.pretrained import describe
 from novadist.errors import NovadistError
 from novadist.preparation.labels import canonical_label
-from novadist.preparation.target_labels import read_target_labels
+from novadist.preparation.target_labels import TargetLabels, read_target_labels
 from novadist.storage.paths import AnyPath
 from novadist.training.config import Config
 from novadist.training.format_1 import with_original_defaults
-from novadist.training.start_from import saved_classes, take_saved_shape, with_starter
+from novadist.training.start_from import given_to_start, saved_classes, take_saved_shape, with_starter
+
+log = logging.getLogger(__name__)
 
 # When train.epochs is null: this many steps at least, and this many passes over the larger domain.
 MIN_STEPS, MIN_PASSES = 200, 5
@@ -62,6 +65,13 @@ class Job:
     """A sweep's trials do not. Training a finished job again with this set only writes its model."""
     validation_steps: tuple[int, ...] = ()
     """The steps after which a sweep wants the label-free score."""
+    other_answers: dict[int, str] = field(default_factory=dict)
+    """By number in `target`, the answers that are no class: "none of these", or a name that only one clip has."""
+
+    @property
+    def none_of_these(self) -> np.ndarray:
+        """The numbers in `target` of the clips that a listener put in none of the classes. They are UNLABELLED."""
+        return np.array(list(self.other_answers), dtype=np.int32)
 
     def validates_after(self, step: int) -> bool:
         every = self.config.train.judge_every
@@ -139,7 +149,9 @@ class Job:
         """All of the data that training reads. Labels that only scores read may change, and the run stays the same."""
         return {
             "the source's clips and labels": self._digest(self.source),
-            "the target's clips and given labels": self._digest(self.target, self.target_info.speaker),
+            "the target's clips and given labels": self._digest(
+                self.target, self.target_info.speaker, self.none_of_these
+            ),
         }
 
     def _digest(self, clips: Clips, *more: np.ndarray) -> str:
@@ -174,8 +186,9 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
     config, target_splits = _target_splits(config, datasets[len(sources) :])
     splits += target_splits
     target = Clips.join([clips_of(datasets, i, splits[i]) for i in range(len(sources), len(datasets))])
-    target = replace(target, label=read_target_labels(data.labels, datasets, target, classes))
     _check_each_is_used(config, datasets, Clips.join([source, target]))
+    given = _given_labels(config, datasets, target, classes)
+    target = replace(target, label=given.label)
     batched = {"data.source": source} if sources else {}
     _check_workers(config, batched | ({"data.target": target} if method.uses_target else {}))
     if isinstance(config.adapt.class_shares, dict):
@@ -188,7 +201,15 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
         encoder, digest = describe(config.encoder), ""
     _check_width(config, encoder.output_width)
     assert config.run.dir is not None
-    return Job(config, config.run.dir, datasets, classes, splits, source.numbered(), target.numbered(), encoder, digest)
+    job = Job(config, config.run.dir, datasets, classes, splits, source.numbered(), target.numbered(), encoder, digest)
+    return replace(job, other_answers=given.other_answers)
+
+
+def _given_labels(config: Config, datasets: list[Dataset], target: Clips, classes: list[str]) -> TargetLabels:
+    given = read_target_labels(config.data.labels, datasets, target, classes, given_to_start(config))
+    for note in given.notes:
+        log.warning("%s", note)
+    return given
 
 
 def _open(key: str, paths: tuple[AnyPath, ...], snr: float | None = None) -> list[Dataset]:

@@ -6,6 +6,7 @@ import torch
 
 from novadist import starter
 from novadist.adaptation.method import method_class
+from novadist.data.signatures import Signatures
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.hub import resolve_name
 from novadist.encoders.options import EncoderSpec
@@ -32,6 +33,12 @@ _ENCODER_SHAPE = ("name", "layers", "combine", "pool_frames", "level", "silent_t
 def stored_config(run: AnyPath) -> Config:
     with on_disk(run / "config.yaml") as path:
         return load_config(str(path))
+
+
+def run_of(model: AnyPath) -> AnyPath | None:
+    """The run whose folder the model lies in, if it does."""
+    run = as_path(str(model).removesuffix("/model"))
+    return run if all((run / name).exists() for name in ("run.json", "config.yaml")) else None
 
 
 def with_starter(config: Config) -> Config:
@@ -106,14 +113,22 @@ def saved_statistics(folder: AnyPath, classes: list[str]) -> SourceStatistics:
 
 def inherited_audio(folder: AnyPath) -> LabelledAudio:
     """A model of the first release kept no record of the one that it started from, but its run's config names it."""
-    own, run = read_labelled_audio(folder), as_path(str(folder).removesuffix("/model"))
-    if (folder / LABELLED_AUDIO).exists() or not all((run / name).exists() for name in ("run.json", "config.yaml")):
+    own, run = read_labelled_audio(folder), run_of(folder)
+    if (folder / LABELLED_AUDIO).exists() or run is None:
         return own
     earlier = stored_config(run).train.start_folder
     if not earlier or not (earlier / WEIGHTS).exists():
         return own
     is_that_model = sha256_of(earlier / WEIGHTS) == read_model_description(folder).encoder.digest
     return own.joined(inherited_audio(earlier)) if is_that_model else own
+
+
+def given_to_start(config: Config) -> list[Signatures]:
+    """The clips whose answers the run's starting model keeps, if the run's method can use labels."""
+    if not config.train.start_folder or not method_class(config.adapt.method).uses_source_statistics:
+        return []
+    folder = model_folder(config.train.start_folder)
+    return read_labelled_audio(folder).given if (folder / LABELLED_AUDIO).exists() else []
 
 
 def saved_encoder(folder: AnyPath, spec: EncoderSpec, precision: torch.dtype) -> Encoder:

@@ -1,5 +1,6 @@
 """A score is on clips whose labels training never saw, by today's labels, and is named for what it is."""
 
+import csv
 import json
 import shutil
 
@@ -87,8 +88,9 @@ def test_given_clips_are_known_again_as_spans(train, corpora, tmp_path, capsys):
     for found in (summary(tmp_path / "second")["scores"][-1], novadist.load(tmp_path / "first").evaluate(cut)):
         # The source has files of the same names.
         assert (found["clips"], found["clips_given"], found["clips_also_in_source"]) == (15, 10, 0)
-    asked = printed(capsys, "suggest", tmp_path / "first", cut, "-n", 15)
-    assert [row["path"].name in asked for row in rows] == [False] * 10 + [True] * 15
+    asked = csv.DictReader(printed(capsys, "suggest", tmp_path / "first", cut, "-n", 15).splitlines())
+    labels = {row["path"].rpartition("/")[2]: row["label"] for row in asked}
+    assert [labels[row["path"].name] for row in rows] == [row["label"] for row in rows[:10]] + [""] * 15
 
 
 def test_corrected_labels_give_what_a_new_run_would(train, corpora, tmp_path, capsys):

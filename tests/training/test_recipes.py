@@ -126,14 +126,18 @@ def test_given_labels_are_learned_from_and_left_out_of_scores(small_run, corpora
     assert summary(tmp_path / "full")["scores"][-1]["clips"] == 19
     assert json.loads(printed(capsys, "evaluate", tmp_path / "full", corpora / "speech", "--json"))["clips"] == 19
     again = printed(capsys, "suggest", tmp_path / "full", corpora / "speech", "-n", "19")
-    assert not any(row["clip"] in again for row in answers[:6])
+    labels = {row["clip"]: row["label"] for row in csv.DictReader(again.splitlines())}
+    assert {clip: label for clip, label in labels.items() if label} == {
+        r["clip"]: r["label"].lower() for r in answers[:6]
+    }
+    assert len(labels) == 25
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"label": "smug"}, "label 'smug'"),
-        ({"clip": "clip-0"}, "not among the clips"),
+        ({"clip": "clip-0", "path": "other.wav"}, "not among the clips"),
         ({"label": ""}, "no labels yet"),
     ],
 )

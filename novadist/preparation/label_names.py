@@ -53,6 +53,8 @@ def _check_name(name: str, answer: Answer, classes: list[str], commoner: list[st
             f"{answer.location} has a label over {MAX_NAME_LENGTH} characters. Put remarks in another column."
         )
     said = f"{answer.location} has the label {answer.label!r}"
+    if name.isdecimal():
+        raise NovadistError(f"{said}. Write the name of its class, such as {classes[0]}.")
     parts = re.split(r"\s*[,;|/+]\s*| and | or ", name)
     if len(parts) > 1 and all(canonical_label(part) in classes for part in parts):
         raise NovadistError(f"{said}, and a clip has one class. Keep the one that fits best.")

@@ -232,6 +232,7 @@ def test_one_label_waits_for_a_second(read, write):
         ("tierd", "Did you mean tired"),
         ("non of these", "Did you mean none of these"),
         ("angry/sad", "one class"),
+        ("2", "the name of its class"),
         ("so " * 30, "over 60 characters"),
     ],
 )

@@ -20,6 +20,7 @@ model:
   fusion: mobius
   lens: true
 adapt:
+  keep_better: false
   method: nova
   class_shares: source
   strictness: 1

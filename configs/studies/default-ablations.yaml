@@ -1,4 +1,5 @@
 # The paper's ablations, made to the default recipe.
+adapt.keep_better: false
 study:
   sources: emogator
   targets: [emodb, ravdess]

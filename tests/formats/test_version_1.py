@@ -10,6 +10,8 @@ import pytest
 import novadist
 from novadist.cli.main import main
 from novadist.data.dataset import Dataset
+from novadist.training.config import load_config
+from novadist.training.format_1 import with_original_defaults
 from novadist.training.run_folder import read_metrics
 
 SAMPLES = Path(__file__).parent / "v1"
@@ -45,3 +47,9 @@ def test_the_command_that_began_a_run_continues_it_whatever_the_defaults_are_now
         assert main(["train", *paths, *keys.split()]) == 0
     assert [row["loss"] for row in read_metrics(run)] == pytest.approx(EXPECTED["losses"], rel=1e-3)
     assert main(["report", str(run), "-o", str(tmp_path / "report.html")]) == 0
+
+
+@pytest.mark.parametrize("recipe", ["paper", "euclidean", "tokens-only"])
+def test_the_papers_recipes_of_that_time_did_not_keep_the_better_model(recipe):
+    config = with_original_defaults(load_config(recipe, [f"run.dir={SAMPLES / 'run'}"]))
+    assert (config.adapt.keep_better, config.encoder.silent_tail) == (False, False)

@@ -154,7 +154,7 @@ class Bench:
         bursts = f"data.source={self.dataset('emogator').path}"
         with self.job(bursts, "adapt.method=none", f"seed={seed}", classes=classes) as job:
             train(job, Collectives())
-            return Checkpoints(job.folder, 1, Collectives()).at(job.steps).tensors("weights")
+            return Checkpoints(job.folder, 1).at(job.steps).tensors("weights")
 
     def without_target(self, job: Job, source: str, clips: Clips) -> tuple[np.ndarray, np.ndarray]:
         """That model's logits and features. `novadist suggest` clusters the same features, but for their centre."""

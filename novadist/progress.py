@@ -30,7 +30,7 @@ def progress_bars(stream: TextIO | None = None) -> Iterator[Listener]:
 
     stream = stream or sys.stderr
     interval = 0.2 if stream.isatty() else 30.0
-    layout = "{desc:<9}{percentage:4.0f}% |{bar:24}| {n}/{total} [{elapsed}<{remaining}]{postfix}"
+    layout = "{desc:<10}{percentage:4.0f}% |{bar:24}| {n}/{total} [{elapsed}<{remaining}]{postfix}"
     new_bar = partial(tqdm, file=stream, bar_format=layout, mininterval=interval, maxinterval=interval)
     bar: tqdm | None = None
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import embedding_bag, normalize, one_hot
 
 from novadist.adaptation.mixture import Mixture, floored
 from novadist.adaptation.options import AdaptOptions
@@ -71,14 +71,16 @@ def propagation_matrix(features: Tensor) -> Tensor:
     A clip that voted for itself would only confirm its first guess. So would its neighbours, which mostly share
     its speaker and words. Leaving out a set takes one small solve with the inverse of the whole kernel.
     """
-    count = len(features)
-    identity = torch.eye(count, dtype=features.dtype, device=features.device)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(features @ features.T / count + RIDGE * identity))
-    unit = normalize(features)
-    near = (unit @ unit.T + 3 * identity).topk(min(NEIGHBOURS, count // 4) + 1).indices  # itself first
-    first = identity[0, : near.shape[1]].expand(count, -1)
+    count, kernel = len(features), features @ features.T
+    cosines = kernel / kernel.diagonal().sqrt().clamp_min(1e-12)  # up to a factor for each row
+    near = cosines.fill_diagonal_(torch.inf).topk(min(NEIGHBOURS, count // 4) + 1).indices  # itself first
+    kernel.div_(count).diagonal().add_(RIDGE)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel)).mT.contiguous()
+    first = torch.eye(1, near.shape[1]).to(inverse).expand(count, -1)
     solved = torch.linalg.solve(inverse[near[:, :, None], near[:, None, :]], first)
-    return identity - torch.zeros_like(inverse).scatter_(1, near, solved) @ inverse
+    matrix = embedding_bag(near, inverse, per_sample_weights=-solved, mode="sum")
+    matrix.diagonal().add_(1)
+    return matrix
 
 
 class LabelPropagation(NamedTuple):
@@ -147,9 +149,9 @@ class LabelPropagation(NamedTuple):
         correction = LABEL_WEIGHT * kernel @ torch.linalg.solve(kernel[known] + ridge, mistakes)
         return self._propagate(((labels + 0.05).log() + correction).softmax(1), user_labels, correction)
 
-    def cross_validate(self, labels: Tensor, user_labels: Tensor) -> Tensor:
-        """For each labelled clip, whether it is predicted rightly when its label and a few others are hidden."""
-        folds = (user_labels >= 0).nonzero()[:, 0].chunk(FOLDS)
+    def cross_validate(self, labels: Tensor, user_labels: Tensor, clips: Tensor) -> Tensor:
+        """For each of these labelled `clips`, whether it is predicted rightly when it and a few others are hidden."""
+        folds = clips.chunk(FOLDS)
         return torch.cat(
             [self.corrected(labels, user_labels.index_fill(0, f, -1))[f].argmax(1) == user_labels[f] for f in folds]
         )

@@ -1,6 +1,7 @@
 """What the training loop asks of a way to adapt."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -39,14 +40,26 @@ class Terms(NamedTuple):
     metrics: dict[str, float]
 
 
+class Group(NamedTuple):
+    """Target clips that are labelled together, by their numbers."""
+
+    clips: np.ndarray
+    context: np.ndarray
+    """Clips of other groups that this one needs to see too."""
+
+
 class Evaluator(Protocol):
     """Runs the network, as it now is, over clips outside the batch."""
 
     def source(self) -> DomainOutput:
         """This rank's part of the whole source, without features."""
 
-    def target(self, numbers: np.ndarray) -> DomainOutput:
-        """These target clips, in this order, on every rank."""
+    def map_groups(self, groups: list[Group], function: Callable[[Group, DomainOutput], Tensor], width: int) -> Tensor:
+        """A row (target clips, width) for each target clip, on every rank. Only before the first step.
+
+        The ranks divide the groups. `function` gets the outputs for a group's clips and then for its context, and
+        gives the rows of its clips.
+        """
 
     def mixture(self, corpus: int, features: Tensor) -> Mixture:
         """Of clips of this target with these features. Only before the first step."""

@@ -5,13 +5,15 @@ follow from the index, so a chunk needs no header, and workers or runs that writ
 bytes. With a store on S3, a chunk that one machine has computed is fetched by the others.
 """
 
-import functools
 import hashlib
 import logging
+import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,7 @@ import torch
 from torch import Tensor
 
 from novadist.data.clips import Windows
-from novadist.data.dataset import Dataset, read_clips
+from novadist.data.dataset import Dataset
 from novadist.data.options import DataOptions
 from novadist.storage.files import atomic
 from novadist.storage.s3 import StoreError
@@ -28,6 +30,10 @@ VERSION = 1  # a chunk with no checksum has another size, and so is replaced whe
 CHUNK_CLIPS = 32
 _CHECKSUM_BYTES = 4
 log = logging.getLogger(__name__)
+
+
+def _file_name(chunk: int) -> str:
+    return f"{chunk:07}.frames"
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Extractor:
     frame_counts: Callable[[np.ndarray], np.ndarray]
     width: int
     dtype: torch.dtype
+    most_samples: float
+    """In one call of `encode`, so that a stop need not wait long."""
 
 
 class FeatureCache:
@@ -50,10 +58,11 @@ class FeatureCache:
         fingerprint += dataset.augmentation
         name = f"features/{hashlib.sha256(fingerprint.encode()).hexdigest()[:32]}"
         self.folder, self.store = options.cache_folder / name, options.cache_store and options.cache_store / name
-        samples = dataset.column("samples").astype(np.int64)
-        self._window_frames = extractor.frame_counts(windows.lengths(samples))
-        self._starts = np.concatenate([[0], (self._window_frames * windows.counts(samples)).cumsum()])
-        self._mapped = functools.lru_cache(maxsize=4096)(self._map)
+        samples = dataset.samples.astype(np.int64)
+        self._window_bytes = extractor.frame_counts(samples) * extractor.width * extractor.dtype.itemsize
+        self._starts = np.concatenate([[0], (self._window_bytes * windows.counts(samples)).cumsum()])
+        self.sizes = np.diff(self._starts[:-1:CHUNK_CLIPS], append=self._starts[-1]) + _CHECKSUM_BYTES
+        """Of each chunk, in bytes."""
         self._whole: dict[int, bool] = {}
         self._uploads = True
 
@@ -61,18 +70,12 @@ class FeatureCache:
         return range(chunk * CHUNK_CLIPS, min((chunk + 1) * CHUNK_CLIPS, len(self.dataset)))
 
     def _path(self, chunk: int) -> Path:
-        return self.folder / f"{chunk:07}.frames"
-
-    def size(self, chunk: int) -> int:
-        """In bytes."""
-        rows = self._rows(chunk)
-        frames = int(self._starts[rows.stop] - self._starts[rows.start])
-        return frames * self.extractor.width * self.extractor.dtype.itemsize + _CHECKSUM_BYTES
+        return self.folder / _file_name(chunk)
 
     def has(self, chunk: int) -> bool:
         """Whether a file of the right size is there. Only `is_whole` looks into it."""
         try:
-            return self._path(chunk).stat().st_size == self.size(chunk)
+            return bool(self._path(chunk).stat().st_size == self.sizes[chunk])
         except OSError:
             return False
 
@@ -86,8 +89,7 @@ class FeatureCache:
             if not self.has(chunk):
                 return False
             try:
-                # Read and not mapped, since a bad sector under a mapping kills the process.
-                found, left = zlib.crc32(self._name(chunk)), self.size(chunk) - _CHECKSUM_BYTES
+                found, left = zlib.crc32(self._name(chunk)), int(self.sizes[chunk]) - _CHECKSUM_BYTES
                 with self._path(chunk).open("rb") as file:
                     while block := file.read(min(left, 2**20)):
                         found, left = zlib.crc32(block, found), left - len(block)
@@ -96,24 +98,38 @@ class FeatureCache:
                 self._whole[chunk] = False
         return self._whole[chunk]
 
-    def fill(self, chunk: int) -> None:
-        """Fetch or compute the chunk, unless it is there and whole. Raises OSError if the disk does not take it."""
-        path = self._path(chunk)
-        self._whole.pop(chunk, None)  # another worker may have mended it
+    def trust(self, chunk: int) -> None:
+        """Another worker on this disk has checked or written it."""
+        self._whole[chunk] = True
+
+    def audio(self, chunk: int) -> list[np.ndarray]:
+        """The chunk's windows."""
+        return [crop for clip in self.dataset.read_rows(self._rows(chunk)) for crop in self.windows.cut(clip)]
+
+    def fetch(self, chunk: int) -> bool:
+        """Whether the chunk is whole now, because another process has made it or the store has it."""
+        self._whole.pop(chunk, None)
         if self.store and not self.is_whole(chunk):
             self.folder.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
-                (self.store / path.name).download(path)
+                (self.store / self._path(chunk).name).download(self._path(chunk))
                 self._whole.pop(chunk, None)
-        if self.is_whole(chunk):
-            return
-        with atomic(path) as draft:  # first, so that nothing is computed for a folder that cannot be written
-            clips = read_clips([(self.dataset, row) for row in self._rows(chunk)])
-            crops = [crop for clip in clips for crop in self.windows.cut(clip)]
-            frames = self.extractor.encode(crops).cpu().contiguous().view(torch.uint8).numpy().data
-            with draft.open("wb") as file:
+        return self.is_whole(chunk)
+
+    def compute(self, chunk: int, audio: list[np.ndarray]) -> Iterator[None]:
+        """Encode the chunk's `audio` and store it, with a pause between pieces. Raises OSError if the disk fails."""
+        path, checksum = self._path(chunk), zlib.crc32(self._name(chunk))
+        piece = np.cumsum([0, *map(len, audio[:-1])]) // self.extractor.most_samples
+        # The file comes first, so that nothing is computed for a folder that cannot be written.
+        with atomic(path) as draft, draft.open("wb") as file:
+            for number in np.unique(piece):
+                if number:
+                    yield
+                encoded = self.extractor.encode([audio[index] for index in np.flatnonzero(piece == number)])
+                frames = encoded.cpu().contiguous().view(torch.uint8).numpy().data
                 file.write(frames)
-                file.write(zlib.crc32(frames, zlib.crc32(self._name(chunk))).to_bytes(_CHECKSUM_BYTES))
+                checksum = zlib.crc32(frames, checksum)
+            file.write(checksum.to_bytes(_CHECKSUM_BYTES))
         self._whole[chunk] = True
         if self.store and self._uploads:
             try:
@@ -122,25 +138,45 @@ class FeatureCache:
                 self._uploads = False
                 log.warning("The features of %s stay on this machine. %s", self.dataset.path, error)
 
+    def content(self, chunk: int) -> bytes:
+        """For another node. It has the chunk's size even if the file has just gone, and then fails its checksum."""
+        with suppress(OSError):
+            if len(content := self._path(chunk).read_bytes()) == self.sizes[chunk]:
+                return content
+        return bytes(int(self.sizes[chunk]))
+
+    def receive(self, chunk: int, content: memoryview) -> None:
+        """Store another node's `content`, if it is whole. Raises OSError if the disk does not take it."""
+        found = zlib.crc32(content[:-_CHECKSUM_BYTES], zlib.crc32(self._name(chunk)))
+        if found == int.from_bytes(content[-_CHECKSUM_BYTES:]):
+            with atomic(self._path(chunk)) as draft:
+                draft.write_bytes(content)
+            self._whole[chunk] = True
+
     def drop(self, chunk: int) -> None:
         with suppress(OSError):
             self._path(chunk).unlink()
         self._whole.pop(chunk, None)
 
-    def _map(self, chunk: int) -> Tensor:
-        dtype = self.extractor.dtype
-        count = (self.size(chunk) - _CHECKSUM_BYTES) // dtype.itemsize
-        values = torch.from_file(str(self._path(chunk)), shared=False, size=count, dtype=dtype)
-        return values.view(-1, self.extractor.width)
+    def read_into(self, buffer: memoryview, offsets: np.ndarray, rows: np.ndarray, windows: np.ndarray) -> np.ndarray:
+        """Put the frames of each row's window at its offset, in bytes. Returns which were on the disk and whole.
 
-    def read(self, row: int, window: int) -> Tensor | None:
-        """The frames (frames, width) of one window of one clip, if they are on the disk and whole."""
-        chunk, count = row // CHUNK_CLIPS, int(self._window_frames[row])
-        if not self.is_whole(chunk):
-            return None
-        start = int(self._starts[row] - self._starts[chunk * CHUNK_CLIPS]) + window * count
-        try:
-            return self._mapped(chunk)[start : start + count]
-        except RuntimeError:  # someone has emptied the cache meanwhile
-            self._whole.pop(chunk, None)
-            return None
+        Chunks are read and not mapped: mapped pages would count as this process's memory.
+        """
+        chunks, sizes = rows // CHUNK_CLIPS, self._window_bytes[rows]
+        starts = self._starts[rows] - self._starts[chunks * CHUNK_CLIPS] + windows * sizes
+        found, folder = np.zeros(len(rows), dtype=bool), str(self.folder)
+        wanted = zip(chunks.tolist(), range(len(rows)), starts.tolist(), sizes.tolist(), offsets.tolist(), strict=True)
+        for chunk, reads in groupby(wanted, itemgetter(0)):
+            if not self.is_whole(chunk):
+                continue
+            try:
+                file = os.open(f"{folder}/{_file_name(chunk)}", os.O_RDONLY)  # pathlib would take most of the time
+                try:
+                    for _, index, start, size, offset in reads:
+                        found[index] = os.preadv(file, [buffer[offset : offset + size]], start) == size
+                finally:
+                    os.close(file)
+            except OSError:  # someone has emptied the cache meanwhile
+                self._whole.pop(chunk, None)
+        return found

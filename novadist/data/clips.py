@@ -73,14 +73,15 @@ class Clips:
 def clips_of(datasets: list[Dataset], position: int, split: str, classes: list[str] | None = None) -> Clips:
     """One dataset's clips in `split`. Given `classes`, only those labelled with one of them; else all, unlabelled."""
     dataset = datasets[position]
-    keep = np.ones(len(dataset), dtype=bool) if split == "all" else pc.equal(dataset.index["split"], split).to_numpy()
+    keep = np.ones(len(dataset), dtype=bool) if split == "all" else dataset.is_heldout == (split == "heldout")
     labels = np.full(len(dataset), UNLABELLED, dtype=np.int32)
     if classes is not None:
         found = pc.index_in(dataset.index["label"].cast(pa.string()), pa.array(classes, pa.string()))
         labels = found.fill_null(UNLABELLED).to_numpy()
         keep = keep & (labels != UNLABELLED)
     rows = np.flatnonzero(keep).astype(np.int32)
-    return Clips(np.full_like(rows, position), rows, dataset.column("samples")[rows], labels[rows], 0 * rows, 0 * rows)
+    samples = dataset.samples[rows].astype(np.int64)
+    return Clips(np.full_like(rows, position), rows, samples, labels[rows], 0 * rows, 0 * rows)
 
 
 def default_target_split(dataset: Dataset) -> str:

@@ -1,15 +1,18 @@
 """A prepared dataset: its description, its index and its clips."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from novadist.data.index import read_index
-from novadist.data.shards import check_shard, read_clip
+from novadist.data.prefetching import prefetched
+from novadist.data.shards import Member, check_shard, read_members
 from novadist.errors import NovadistError
 from novadist.storage.files import read_description
 from novadist.storage.paths import AnyPath, as_path, filesystem, is_local
@@ -18,10 +21,19 @@ VERSION = 2
 SHARDS = "shards"
 UNFINISHED = ".unfinished"
 REQUESTS_AT_ONCE = 16
+# Clips this close, with only headers between them, are read by one request of up to this size.
+MAX_GAP_BYTES, MAX_REQUEST_BYTES = 2**13, 2**24
+STREAMED_CLIPS = 32
+_LOCATION = ["shard", "offset", "size", "checksum"]
+
+
+def _follows(members: list[Member], member: Member) -> bool:
+    gap = member.offset - members[-1].offset - members[-1].size
+    return 0 < gap < MAX_GAP_BYTES and member.offset - members[0].offset < MAX_REQUEST_BYTES
 
 
 class Dataset:
-    """Opening reads only dataset.json and the shards' sizes. The index is loaded on first use, and not pickled."""
+    """Opening reads only dataset.json and the shards' sizes. The index is loaded on first use."""
 
     augmentation = ""
     """What `read` does to the stored audio, if anything."""
@@ -51,30 +63,70 @@ class Dataset:
         return self._clips
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "index"}
+        """A worker gets five bytes for each clip. Of the index it loads at most where the clips lie."""
+        light = {name: value for name, value in vars(self).items() if not isinstance(value, pa.Table)}
+        return light | {"samples": self.samples, "is_heldout": self.is_heldout}
 
     @cached_property
     def index(self) -> pa.Table:
         return read_index(self.path, self._clips)
 
+    @cached_property
+    def samples(self) -> np.ndarray:
+        return self.column("samples").astype(np.int32)
+
+    @cached_property
+    def is_heldout(self) -> np.ndarray:
+        return pc.equal(self.index["split"], "heldout").to_numpy()
+
+    @cached_property
+    def _locations(self) -> pa.Table:
+        return self.index if "index" in vars(self) else read_index(self.path, self._clips, _LOCATION)
+
     def column(self, name: str) -> np.ndarray:
         """A column of the index. Text comes as objects, with None for null."""
         return self.index[name].to_numpy()
 
-    def read(self, row: int) -> np.ndarray:
-        """One clip as float32 samples, checked against its checksum. Safe to call from several threads."""
-        shard, *location = (self.index[name][int(row)].as_py() for name in ("shard", "offset", "size", "checksum"))
+    def _locate(self, row: int) -> tuple[AnyPath, Member]:
+        shard, *member = (self._locations[name][int(row)].as_py() for name in _LOCATION)
         if shard not in self._shards:
             raise NovadistError(f"The index of {self.path} is damaged: it names an unknown shard, {shard!r}.")
-        return read_clip(self._shards[shard], *location)
+        return self._shards[shard], Member(*member)
+
+    def _requests(self, rows: Sequence[int]) -> list[tuple[AnyPath, list[Member]]]:
+        """The rows' clips, with those that follow each other in a shard together."""
+        requests: list[tuple[AnyPath, list[Member]]] = []
+        for shard, member in map(self._locate, rows):
+            if requests and requests[-1][0] == shard and _follows(requests[-1][1], member):
+                requests[-1][1].append(member)
+            else:
+                requests.append((shard, [member]))
+        return requests
+
+    def _request(self, request: tuple[AnyPath, list[Member]]) -> list[np.ndarray]:
+        return list(map(self._augmented, read_members(*request), request[1]))
+
+    def _augmented(self, clip: np.ndarray, member: Member) -> np.ndarray:
+        return clip
+
+    def read_rows(self, rows: Sequence[int]) -> list[np.ndarray]:
+        """Clips as float32 samples, checked against their checksums. Safe to call from several threads."""
+        if is_local(self.path):
+            return list(chain.from_iterable(map(self._request, self._requests(rows))))
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:  # each request mostly waits
+            return list(chain.from_iterable(pool.map(self._request, self._requests(rows))))
+
+    def read(self, row: int) -> np.ndarray:
+        return self.read_rows([row])[0]
+
+    def stream(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
+        """The same for any number of rows, in bounded memory and read ahead."""
+        blocks = (rows[start : start + STREAMED_CLIPS] for start in range(0, len(rows), STREAMED_CLIPS))
+        return chain.from_iterable(prefetched(self.read_rows, blocks))
 
 
 def read_clips(wanted: Sequence[tuple[Dataset, int]]) -> list[np.ndarray]:
-    """The clip in each dataset's row. Those on S3 are fetched side by side, since each request mostly waits."""
-    if all(is_local(dataset.path) for dataset, _ in wanted):
-        return [dataset.read(row) for dataset, row in wanted]
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(lambda pair: pair[0].read(pair[1]), wanted))
+    return wanted[0][0].read_rows([row for _, row in wanted])
 
 
 class NoisyDataset(Dataset):
@@ -84,8 +136,7 @@ class NoisyDataset(Dataset):
         super().__init__(path)
         self.snr, self.augmentation = snr, f" with white noise at {snr:g} dB"
 
-    def read(self, row: int) -> np.ndarray:
-        clean = super().read(row)
-        noise = np.random.default_rng(int(self.index["checksum"][int(row)].as_py(), 16)).standard_normal(len(clean))
-        gain = np.linalg.norm(clean) / np.linalg.norm(noise) * 10 ** (-self.snr / 20)
-        return (clean + gain * noise).astype(np.float32)
+    def _augmented(self, clip: np.ndarray, member: Member) -> np.ndarray:
+        noise = np.random.default_rng(int(member.checksum, 16)).standard_normal(len(clip))
+        gain = np.linalg.norm(clip) / np.linalg.norm(noise) * 10 ** (-self.snr / 20)
+        return (clip + gain * noise).astype(np.float32)

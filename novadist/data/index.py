@@ -60,18 +60,18 @@ def write_index(folder: Path, index: pa.Table) -> None:
         pq.write_table(index, draft, compression="zstd", write_page_checksum=True)
 
 
-def read_index(folder: AnyPath, clips: int) -> pa.Table:
+def read_index(folder: AnyPath, clips: int, columns: list[str] | None = None) -> pa.Table:
     path = folder / INDEX_FILE
     try:
         with on_disk(path) as copy, pq.ParquetFile(copy, page_checksum_verification=True) as file:
-            index = file.read()
-        if "channel" not in index.column_names:  # it is optional
+            index = file.read(columns)
+        if not columns and "channel" not in index.column_names:  # it is optional
             index = index.append_column("channel", pa.nulls(len(index), pa.int64()))
-        if len(index) != clips or not set(SCHEMA.names) <= set(index.column_names):
+        if len(index) != clips or not set(columns or SCHEMA.names) <= set(index.column_names):
             raise ValueError("it does not match dataset.json")
     except (pa.ArrowException, OSError, ValueError) as error:
         raise NovadistError(f"{path} is missing or damaged ({error}). Copy or prepare the dataset again.") from error
-    return _without_placeholders(index)
+    return index if columns else _without_placeholders(index)
 
 
 def _without_placeholders(index: pa.Table) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Writing WebDataset shards, and reading single clips from them."""
+"""Writing WebDataset shards, and reading clips from them: in order, or one at a time."""
 
 import functools
 import hashlib
@@ -7,10 +7,10 @@ import json
 import tarfile
 import threading
 import wave
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,14 @@ def encode_wav(audio: np.ndarray) -> bytes:
 def checksum(content: bytes) -> str:
     """The first half of the SHA-256, in hexadecimal."""
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+class Member(NamedTuple):
+    """Where a clip's WAV file lies in its shard."""
+
+    offset: int
+    size: int
+    checksum: str
 
 
 class ShardWriter:
@@ -117,31 +125,51 @@ class DownloadCache:
 _download_cache = functools.cache(DownloadCache)
 
 
-def _fetch(shard: S3Path, offset: int, size: int, expected_checksum: str) -> bytes:
+def _read_range(shard: AnyPath, offset: int, size: int) -> bytes:
+    try:
+        if not is_local(shard):
+            return shard.read_range(offset, size)
+        # Opened for each read, so that threads and forked processes share no position.
+        with shard.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+    except OSError as error:
+        raise NovadistError(f"The shard {shard} cannot be read: {error.strerror or error}.") from error
+
+
+def _fetch(shard: S3Path, member: Member) -> bytes:
     """Clip by clip: batches are drawn from all shards at once, so whole shards would push each other out."""
-    name = checksum(expected_checksum.encode())  # an index is anyone's text, and must not choose a path
+    name = checksum(member.checksum.encode())  # an index is anyone's text, and must not choose a path
     cache = _download_cache(local_cache_folder() / "downloads", download_limit_bytes())
     wav = cache.get(name)
-    if wav is None or checksum(wav) != expected_checksum:
-        wav = shard.read_range(offset, size)
+    if wav is None or checksum(wav) != member.checksum:
+        wav = _read_range(shard, member.offset, member.size)
         cache.put(name, wav)
     return wav
 
 
-def read_clip(shard: AnyPath, offset: int, size: int, expected_checksum: str) -> np.ndarray:
-    try:
-        if is_local(shard):
-            # Opened for each read, so that threads and forked processes share no position.
-            with shard.open("rb") as file:
-                file.seek(offset)
-                wav = file.read(size)
-        else:
-            wav = _fetch(shard, offset, size, expected_checksum)
-    except OSError as error:
-        raise NovadistError(f"The shard {shard} cannot be read: {error.strerror or error}.") from error
-    if checksum(wav) != expected_checksum:
-        raise _damaged(shard, f"the clip at byte {offset:,} does not match its checksum")
-    return np.frombuffer(wav, "<i2", offset=WAV_HEADER_BYTES) * np.float32(1 / FULL_SCALE)
+def _find(shard: AnyPath, member: Member, files: Iterable[bytes]) -> np.ndarray:
+    """The samples of the next of `files` that is `member`."""
+    with suppress(tarfile.TarError):
+        for wav in files:
+            if len(wav) == member.size and checksum(wav) == member.checksum:
+                return np.frombuffer(wav, "<i2", offset=WAV_HEADER_BYTES) * np.float32(1 / FULL_SCALE)
+    raise _damaged(shard, f"the clip at byte {member.offset:,} does not match its checksum")
+
+
+def read_members(shard: AnyPath, members: list[Member]) -> list[np.ndarray]:
+    """One clip, or several that follow each other, by one request. A shard is a valid tar from any header on."""
+    first, last = members[0], members[-1]
+    if len(members) == 1:
+        wav = _read_range(shard, first.offset, first.size) if is_local(shard) else _fetch(shard, first)
+        return [_find(shard, first, [wav])]
+
+    from webdataset.tariterators import tar_file_iterator
+
+    start = first.offset - tarfile.BLOCKSIZE
+    stream = io.BytesIO(_read_range(shard, start, last.offset + last.size - start))
+    files = (file["data"] for file in tar_file_iterator(stream, select_files=lambda name: name.endswith(".wav")))
+    return [_find(shard, member, files) for member in members]
 
 
 def _damaged(shard: AnyPath, reason: str) -> NovadistError:

@@ -7,7 +7,6 @@ import numpy as np
 
 from novadist.data.clips import clips_of
 from novadist.data.dataset import Dataset
-from novadist.data.sampler import prefetched
 from novadist.errors import NovadistError
 from novadist.evaluation.metrics import calibration_error, scores
 from novadist.evaluation.scored_sets import find_scorable, heldout_name
@@ -42,7 +41,7 @@ def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: 
 
 
 def predict_rows(model: Recogniser, dataset: Dataset, rows: np.ndarray, listener: Listener) -> Iterator[ClipOutput]:
-    clips = enumerate(prefetched(dataset.read, rows.tolist(), ahead=32), start=1)
+    clips = enumerate(dataset.stream(rows.tolist()), start=1)
     listener(Progress("predicting", 0, len(rows)))
     for done, output in model.stream(clips, model.domain(fingerprint=dataset.fingerprint)):
         listener(Progress("predicting", done, len(rows)))

@@ -2,59 +2,99 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import tee
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from novadist.adaptation.method import DomainOutput
 from novadist.collectives import Collectives
 from novadist.data.clips import Clips, Windows
-from novadist.encoders.packing import clip_means
+from novadist.encoders.packing import Spans
 from novadist.model.head import ModelInput, ModelOutput
 
 
 def rank_batches(clips: int, batch_size: int, rank: int, ranks: int) -> list[np.ndarray]:
-    """The positions in each of this rank's batches. All ranks get as many batches, so a last one may be empty."""
-    return np.array_split(np.arange(rank, clips, ranks), -(-clips // (batch_size * ranks)))
+    """The positions in each of this rank's batches, which follow each other as the clips do in their shards.
+
+    All ranks get as many batches, so a last one may be empty.
+    """
+    starts = range(rank * batch_size, clips + rank * batch_size, batch_size * ranks)
+    return [np.arange(min(start, clips), min(start + batch_size, clips)) for start in starts]
+
+
+class ClipOutputs(NamedTuple):
+    """Each is the mean over a clip's windows."""
+
+    logits: Tensor
+    pooled: Tensor
+    features: Tensor
+    """(clips, 0) unless asked for."""
+
+
+def run_silently(work: Iterable[int], total: int) -> None:
+    sum(work)
 
 
 @dataclass(frozen=True)
 class EvaluationPass:
     model: nn.Module
     forward: Callable[[ModelInput], ModelOutput]
-    """Runs `model` through its engine."""
+    """Runs `model`, through its engine if it has one."""
     load: Callable[[Iterable[Clips]], Iterator[ModelInput]]
     windows: Windows
     batch_size: int
     ranks: Collectives
+    run: Callable[[Iterable[int], int], None]
+    """Does a pass's work, which yields the clips in each batch. It gets their total too."""
+
+    def parts(self, count: int, of: int) -> list[np.ndarray]:
+        """This rank's batches of `count` clips. Their size follows `of`, so that a resumed pass has the same."""
+        size = min(self.batch_size, -(-of // self.ranks.size))
+        return rank_batches(count, size, self.ranks.rank, self.ranks.size)
 
     @torch.no_grad()
-    def local(self, clips: Clips, features: bool = False, half: int | None = None) -> DomainOutput:
-        """The outputs for this rank's part of `clips`, or for their first (0) or second (1) half."""
+    def batches(
+        self, clips: Clips, parts: list[np.ndarray], features: bool = False, half: int | None = None
+    ) -> Iterator[ClipOutputs]:
+        """The outputs for each of the `parts` of `clips`, or for their first (0) or second (1) half."""
         self.model.eval()
-        parts = rank_batches(len(clips), self.batch_size, self.ranks.rank, self.ranks.size)
         # A rank with nothing left still runs a clip, and drops the result: ZeRO-3 hangs on unequal numbers of calls.
-        batches = [clips[part if len(part) else slice(1)] for part in parts]
-        model_inputs = self.load(batch.every_window(self.windows) for batch in batches)
-        rows = []
+        batches, ahead = tee(clips[part if len(part) else slice(1)] for part in parts)
+        model_inputs = self.load(batch.every_window(self.windows) for batch in ahead)
         for part, batch, model_input in zip(parts, batches, model_inputs, strict=True):
             output = self.forward(model_input if half is None else _half_of(model_input, half))
             per_window = (output.logits, output.pooled, output.features[:, : None if features else 0])
-            window_counts = self.windows.counts(batch.samples).tolist()
-            rows.append([clip_means(values, window_counts)[: len(part)] for values in per_window])
-        logits, pooled, mean_frames = map(torch.cat, zip(*rows, strict=True))
-        positions = np.concatenate(parts)
+            spans = Spans.of(self.windows.counts(batch.samples).tolist(), output.logits.device)
+            yield ClipOutputs(*(spans.means(values)[: len(part)] for values in per_window))
+
+    def domain_output(self, clips: Clips, positions: np.ndarray, parts: Iterable[ClipOutputs]) -> DomainOutput:
+        outputs = ClipOutputs(*map(torch.cat, zip(*parts, strict=True)))
         labels, numbers = (
             torch.from_numpy(v).to(self.ranks.device).long() for v in (clips.label[positions], positions)
         )
-        return DomainOutput(logits, pooled, mean_frames, logits[:, :0], labels, numbers, len(clips))
+        return DomainOutput(*outputs, outputs.logits[:, :0], labels, numbers, len(clips))
+
+    def local(self, clips: Clips, features: bool = False, half: int | None = None) -> DomainOutput:
+        """The outputs for this rank's part of `clips`."""
+        parts, found = self.parts(len(clips), len(clips)), []
+
+        def work() -> Iterator[int]:
+            for outputs in self.batches(clips, parts, features, half):
+                found.append(outputs)
+                yield len(outputs.logits)
+
+        self.run(work(), len(clips))
+        return self.domain_output(clips, np.concatenate(parts), found)
 
     def gathered(self, clips: Clips, features: bool = False, half: int | None = None) -> DomainOutput:
         """The outputs for all of `clips`, in order, on every rank."""
         local = self.local(clips, features, half)
-        order = self.ranks.gather(local.numbers)[0].argsort()
-        return DomainOutput._make([*(self.ranks.gather(values)[0][order] for values in local[:-1]), local.total])
+        rows = self.ranks.gather(torch.cat(local[:3], dim=1))[0][self.ranks.gather(local.numbers)[0].argsort()]
+        outputs = ClipOutputs(*rows.split([values.shape[1] for values in local[:3]], dim=1))
+        return self.domain_output(clips, np.arange(len(clips)), [outputs])
 
 
 def _half_of(whole: ModelInput, half: int) -> ModelInput:

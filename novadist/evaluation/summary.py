@@ -48,7 +48,7 @@ def snapshot_file(stage: str) -> str:
 
 
 def write_snapshot(path: Path, snapshot: Snapshot, weights: dict[str, Tensor]) -> None:
-    path.write_bytes(save(snapshot._asdict() | weights))
+    path.write_bytes(save({name: tensor.contiguous() for name, tensor in (snapshot._asdict() | weights).items()}))
 
 
 def read_snapshot(run: AnyPath, stage: str) -> tuple[Snapshot, dict[str, Tensor]]:

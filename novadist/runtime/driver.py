@@ -27,7 +27,7 @@ def _train_on_worker(job: Job, resources: WorkerResources, relay: Any) -> None:
 
     from novadist.runtime.reporting import Reporter, follow_reports
     from novadist.training import trainer
-    from novadist.training.checkpoints import steps_observed_by
+    from novadist.training.checkpoint_manager import steps_observed_by
 
     logging.getLogger().setLevel(logging.WARNING)  # or Ray copies each report into the run's log
     context = ray.train.get_context()

@@ -1,5 +1,6 @@
 """Building the model, and initialising it from the data: the source's statistics, each corpus's centre, the head."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,12 +20,12 @@ from novadist.storage.paths import AnyPath
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job
 from novadist.training.learner import Learner, seed_torch
+from novadist.training.phases import Phases
 from novadist.training.start_from import saved_class_numbers, saved_statistics
 
 # More clips than this would sharpen no mean or covariance.
 CLIPS_OF_A_TARGET = 8192
 CLIPS_OF_A_CLASS = 2048
-BATCH = 32
 
 
 def build_method(job: Job, ranks: Collectives) -> Method:
@@ -75,19 +76,27 @@ class Initialisation:
         return Mixture(self.points(features + self.shifts[corpus]), self.points(self.means), self.nearness[corpus])
 
 
-def _measure(clips: Clips, inputs: Inputs, learner: Learner) -> tuple[Tensor, Tensor]:
-    """The mean frames of this rank's `clips`, and all ranks' covariance of frames about their clip's mean."""
-    width, ranks = inputs.job.encoder.output_width, inputs.ranks
-    means, count = [torch.zeros(0, width, device=ranks.device)], 0
+def _measure(clips: Clips, inputs: Inputs, learner: Learner, phases: Phases) -> tuple[Tensor, Tensor]:
+    """The mean frames of this rank's part of `clips`, and all ranks' covariance of frames about their clip's mean."""
+    width, ranks, size = inputs.job.encoder.output_width, inputs.ranks, min(inputs.evaluation_batch_size, 256)
+    local, means, counts = _own(clips, ranks), [torch.zeros(0, width, device=ranks.device)], []
     within = torch.zeros(width, width, dtype=torch.float64, device=ranks.device)
-    size = 8 * BATCH if inputs.caches and inputs.frozen and inputs.job.encoder.pool_frames > 8 else BATCH
-    for model_input in inputs.stream(clips[start : start + size] for start in range(0, len(clips), size)):
-        frames, spans = learner.encode(*model_input.arguments()[:2])
-        means.append(spans.means(frames.float()))
-        deviations = (frames.float() - means[-1][spans.clip_index]).double()
-        within.addmm_(deviations.T, deviations)
-        count += len(frames)
-    return torch.cat(means).double(), ranks.sum(within) / int(ranks.sum(torch.tensor(count)))
+
+    def work() -> Iterator[int]:
+        for model_input in inputs.stream(local[start : start + size] for start in range(0, len(local), size)):
+            frames, spans = learner.encode(*model_input.arguments()[:2])
+            means.append(spans.means(frames.float()))
+            deviations = (frames.float() - means[-1][spans.clip_index]).double()
+            within.addmm_(deviations.T, deviations)
+            counts.append(len(frames))
+            yield len(spans)
+
+    phases.run("measuring", work(), len(clips))
+    return torch.cat(means).double(), ranks.sum(within) / int(ranks.sum(torch.tensor(sum(counts))))
+
+
+def _own(clips: Clips, ranks: Collectives) -> Clips:
+    return clips[len(clips) * ranks.rank // ranks.size : len(clips) * (ranks.rank + 1) // ranks.size]
 
 
 def _load_saved_head(folder: AnyPath, classes: list[str], head: Head) -> None:
@@ -97,12 +106,13 @@ def _load_saved_head(folder: AnyPath, classes: list[str], head: Head) -> None:
             tensor.copy_(saved[f"head.{name}"][rows if name.startswith("classifier.") else ...])
 
 
-def _fit_source(inputs: Inputs, learner: Learner) -> tuple[SourceStatistics, list[Tensor]]:
+def _fit_source(inputs: Inputs, learner: Learner, phases: Phases) -> tuple[SourceStatistics, list[Tensor]]:
     job, ranks = inputs.job, inputs.ranks
     cells = job.source.dataset * len(job.classes) + job.source.label
-    local = sample(job.source, cells, CLIPS_OF_A_CLASS, job.config.seed)[ranks.rank :: ranks.size]
-    sources = range(len(job.config.data.source))
-    clips, within = zip(*(_measure(local[local.dataset == corpus], inputs, learner) for corpus in sources), strict=True)
+    drawn = sample(job.source, cells, CLIPS_OF_A_CLASS, job.config.seed)
+    corpora = [drawn[drawn.dataset == corpus] for corpus in range(len(job.config.data.source))]
+    clips, within = zip(*(_measure(corpus, inputs, learner, phases) for corpus in corpora), strict=True)
+    local = Clips.join([_own(corpus, ranks) for corpus in corpora])
     columns = (local.label, local.dataset, inputs.windows.lengths(local.samples))
     labels, corpus, lengths = (torch.from_numpy(values).long().to(ranks.device) for values in columns)
     statistics, centres = fit_statistics(
@@ -111,14 +121,14 @@ def _fit_source(inputs: Inputs, learner: Learner) -> tuple[SourceStatistics, lis
     return statistics, list(centres)
 
 
-def _centre_of_target(corpus: int, found: Initialisation, inputs: Inputs, learner: Learner) -> Tensor:
+def _centre_of_target(corpus: int, found: Initialisation, inputs: Inputs, learner: Learner, phases: Phases) -> Tensor:
     """The target's centre: its mean, but along the class axes only the part that its class shares do not explain."""
     job, ranks, source = inputs.job, inputs.ranks, found.source
     own = job.target[job.target.dataset == corpus]
     if len(own) < least_clips(len(job.source) > 0):
         return source.centre
     own = sample(own, own.dataset, CLIPS_OF_A_TARGET, job.config.seed)
-    clips, within = _measure(own[ranks.rank :: ranks.size], inputs, learner)
+    clips, within = _measure(own, inputs, learner, phases)
     found.nearness[corpus] = float(class_activity(within, source.map, source.means) / source.activity)
     features, axes = (clips - source.centre) @ source.map, class_axes(found.means)
     mixture = Mixture(ranks.gather(found.points(features))[0], found.points(found.means), found.nearness[corpus])
@@ -131,7 +141,7 @@ def _centre_of_target(corpus: int, found: Initialisation, inputs: Inputs, learne
 
 
 @torch.no_grad()
-def initialise(inputs: Inputs, learner: Learner) -> Initialisation | None:
+def initialise(inputs: Inputs, learner: Learner, phases: Phases) -> Initialisation | None:
     """Set the head's first weights, before an engine splits them among the ranks. None if no data were needed."""
     job, head, config = inputs.job, learner.head, inputs.job.config
     saved = config.train.start_folder
@@ -147,9 +157,10 @@ def initialise(inputs: Inputs, learner: Learner) -> Initialisation | None:
         source = SourceStatistics(*(part.to(inputs.ranks.device) for part in saved_statistics(saved, job.classes)))
         centres = []
     else:
-        source, centres = _fit_source(inputs, learner)
+        source, centres = _fit_source(inputs, learner, phases)
     found = Initialisation(source)
-    centres += [_centre_of_target(int(corpus), found, inputs, learner) for corpus in np.unique(job.target.dataset)]
+    targets = np.unique(job.target.dataset).tolist()
+    centres += [_centre_of_target(corpus, found, inputs, learner, phases) for corpus in targets]
     if head.standardiser is not None:
         head.standardiser.maps.copy_(source.map)
         for index, domain in enumerate(job.domains):

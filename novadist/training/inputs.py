@@ -1,36 +1,51 @@
 """The model's inputs: the clips of each step's batch, and their frames from the frozen layers or the cache."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import tee
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from novadist.audio.segments import SAMPLE_RATE
 from novadist.collectives import Collectives
 from novadist.data.cache import CHUNK_CLIPS, Extractor, FeatureCache
 from novadist.data.clips import Clips, Windows
-from novadist.data.dataset import read_clips
-from novadist.data.sampler import BatchSampler, partition, prefetched
+from novadist.data.prefetching import prefetched
+from novadist.data.sampler import BatchSampler, partition
 from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.families import family
-from novadist.encoders.packing import pack, pooled_length
 from novadist.encoders.pretrained import load_pretrained
 from novadist.model.head import ModelInput
 from novadist.progress import Listener
 from novadist.training.caching import CachePlan
 from novadist.training.job import Job
 from novadist.training.learner import derived_seed
+from novadist.training.phases import Phases
 from novadist.training.start_from import saved_encoder
+
+# Whisper-medium takes a few seconds for this on one core.
+CPU_PIECE_SAMPLES = 32 * SAMPLE_RATE
+NOISE_ROWS = 256
 
 
 class Frames(NamedTuple):
     frames: Tensor
     lengths: list[int]
+
+
+class _Read(NamedTuple):
+    clips: Clips
+    cached: Frames | None
+    missing: np.ndarray
+    """The positions of the clips that the cache lacks."""
+    audio: list[np.ndarray]
+    """Their waveforms."""
 
 
 class Inputs:
@@ -46,6 +61,7 @@ class Inputs:
         self.precision = chosen or native_precision(ranks.device)
         self.caches: list[FeatureCache] = []
         self._plan: CachePlan | None = None
+        self._frame_table = np.full(self.windows.size + 1, -1)  # by samples, filled in as needed
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -58,18 +74,33 @@ class Inputs:
             return saved_encoder(config.train.start_folder, spec, self.precision)
         return load_pretrained(config.encoder.name, spec, self.precision)
 
+    @property
+    def evaluation_batch_size(self) -> int:
+        """Clips in a pass without gradients. Where only the head runs, on a few frames each, many fit."""
+        options, head_only = self.job.config.train, self.frozen and self._plan and self._plan.keeps_all
+        if head_only and self.job.encoder.pool_frames > 8:
+            return 512
+        size = max(8, 2 * options.batch_size // (self.ranks.size * options.accumulate))
+        # A stop waits for the batch, and an encoder on a CPU gains nothing from a large one.
+        return size if head_only or self.ranks.device.type == "cuda" else min(size, 16)
+
     def frame_counts(self, samples: np.ndarray, pooled: bool = True) -> np.ndarray:
         """How many frames a window of each clip gives the head or, if not `pooled`, the transformer."""
-        spec = self.job.encoder
-        lengths, inverse = np.unique(self.windows.lengths(samples), return_inverse=True)
-        counts = [family(spec.family).frame_count(spec, int(length)) for length in lengths]
-        return np.array([pooled_length(count, spec.pool_frames if pooled else 1) for count in counts])[inverse]
+        lengths = self.windows.lengths(samples)
+        counts = self._frame_table[lengths]
+        if (counts < 0).any():
+            spec = self.job.encoder
+            for length in np.unique(lengths[counts < 0]).tolist():
+                self._frame_table[length] = family(spec.family).frame_count(spec, length)
+            counts = self._frame_table[lengths]
+        return -(-counts // self.job.encoder.pool_frames) if pooled else counts
 
     @torch.no_grad()
     def _encode(self, waveforms: list[np.ndarray]) -> Frames:
         clips = [torch.from_numpy(waveform) for waveform in waveforms]
         return Frames(*(self.encoder(clips) if self.frozen else self.encoder.front(clips)))
 
+    @cached_property
     def _extractor(self) -> Extractor:
         spec = self.job.encoder
         # What cannot change frozen layers' output stays out of the fingerprint, so that more runs share a cache.
@@ -81,6 +112,7 @@ class Inputs:
             frame_counts=lambda samples: self.frame_counts(samples, pooled=self.frozen),
             width=spec.output_width if self.frozen else family(spec.family).frame_width(spec),
             dtype=self.precision,
+            most_samples=CPU_PIECE_SAMPLES if self.ranks.device.type == "cpu" else math.inf,
         )
 
     def fill_cache(self, clips: Clips, listener: Listener, part: int = 0, parts: int = 1) -> None:
@@ -88,50 +120,66 @@ class Inputs:
         data = self.job.config.data
         if not data.cache_limit_gb or not (self.frozen or self.job.steps > self.job.steps_per_epoch):
             return
-        caches = [FeatureCache(data, dataset, self.windows, self._extractor()) for dataset in self.job.datasets]
-        plan = CachePlan(self.job, caches, clips)
-        plan.fill(self.ranks, listener, part, parts)
+        caches = [FeatureCache(data, dataset, self.windows, self._extractor) for dataset in self.job.datasets]
+        plan = CachePlan(self.job, caches, clips, Phases(self.ranks, listener))
+        plan.fill(part, parts)
         self.caches, self._plan = caches, plan
 
-    def _read(self, clips: Clips) -> tuple[Clips, Frames | list[Tensor | np.ndarray]]:
-        """The batch's frames or, unless all are cached, each clip's frames or waveform."""
-        wanted = list(zip(clips.dataset.tolist(), clips.row.tolist(), clips.window.tolist(), strict=True))
-        found = [self.caches[dataset].read(row, window) if self.caches else None for dataset, row, window in wanted]
-        cached = [frames for frames in found if frames is not None]
-        if self.caches and len(cached) == len(wanted):
-            frames, lengths = pack(cached)
-            # Pinned here, on the reader's thread, so that the copy to a GPU does not hold up the step.
-            return clips, Frames(frames.pin_memory() if self.ranks.device.type == "cuda" else frames, lengths)
-        missing = [entry for entry, frames in zip(wanted, found, strict=True) if frames is None]
-        audio = read_clips([(self.job.datasets[dataset], row) for dataset, row, _ in missing])
-        crops = (self.windows.cut(clip)[window] for clip, (_, _, window) in zip(audio, missing, strict=True))
-        return clips, [next(crops) if frames is None else frames for frames in found]
+    def _read_cached(self, clips: Clips) -> tuple[Frames, np.ndarray]:
+        """Room for the clips' frames, and which of them the cache has filled in."""
+        extractor = self._extractor
+        lengths = extractor.frame_counts(clips.samples)
+        # Pinned, so that the copy to a GPU does not hold up the step.
+        pinned = self.ranks.device.type == "cuda"
+        frames = torch.empty(int(lengths.sum()), extractor.width, dtype=extractor.dtype, pin_memory=pinned)
+        buffer, found = frames.view(torch.uint8).numpy().reshape(-1).data, np.zeros(len(clips), dtype=bool)
+        offsets = (lengths.cumsum() - lengths) * extractor.width * extractor.dtype.itemsize
+        for dataset in np.unique(clips.dataset):
+            own = clips.dataset == dataset
+            found[own] = self.caches[dataset].read_into(buffer, offsets[own], clips.row[own], clips.window[own])
+        return Frames(frames, lengths.tolist()), found
 
-    def _encode_missing(self, clips: Clips, parts: list[Tensor | np.ndarray]) -> Frames:
-        """Encode the waveforms among `parts`. Not for the reader's thread, since the step may use the encoder."""
-        frames = {index: part for index, part in enumerate(parts) if isinstance(part, Tensor)}
-        for index, (dataset, row) in enumerate(zip(clips.dataset.tolist(), clips.row.tolist(), strict=True)):
-            if index not in frames and self._plan and self._plan.keeps(dataset, row):
+    def _read_audio(self, clips: Clips) -> list[np.ndarray]:
+        """Each clip's window. The clips are read in the order of their shards, and each once."""
+        audio = {}
+        for dataset in np.unique(clips.dataset).tolist():
+            rows = np.unique(clips.row[clips.dataset == dataset]).tolist()
+            audio[dataset] = dict(zip(rows, self.job.datasets[dataset].read_rows(rows), strict=True))
+        wanted = zip(clips.dataset.tolist(), clips.row.tolist(), clips.window.tolist(), strict=True)
+        return [self.windows.cut(audio[dataset][row])[window] for dataset, row, window in wanted]
+
+    def _read(self, clips: Clips) -> _Read:
+        frames, found = self._read_cached(clips) if self.caches else (None, np.zeros(len(clips), dtype=bool))
+        return _Read(clips, frames, np.flatnonzero(~found), self._read_audio(clips[~found]))
+
+    def _frames(self, read: _Read) -> Frames:
+        """Encode what the cache lacks. Not for the reader's thread, since the step may use the encoder."""
+        clips, cached, missing, audio = read
+        if cached is None or self._plan is None:
+            return self._encode(audio)
+        if not len(missing):
+            return cached
+        rows = zip(clips.dataset[missing].tolist(), clips.row[missing].tolist(), strict=True)
+        for dataset, row in rows:
+            if self._plan.keeps(dataset, row):
                 self._plan.refill(dataset, row)
-                if (cached := self.caches[dataset].read(row, int(clips.window[index]))) is not None:
-                    frames[index] = cached
-        waveforms = [(i, part) for i, part in enumerate(parts) if i not in frames and isinstance(part, np.ndarray)]
+        cached, found = self._read_cached(clips)
+        waveforms = [(index, clip) for index, clip in zip(missing, audio, strict=True) if not found[index]]
+        if (~found).sum() > len(waveforms):  # the cache has lost more meanwhile
+            return self._frames(self._read(clips))
+        parts = cached.frames.split(cached.lengths)
         # Batches of cached features may be larger than the encoder has memory for.
         for start in range(0, len(waveforms), CHUNK_CLIPS):
             indices, group = zip(*waveforms[start : start + CHUNK_CLIPS], strict=True)
             encoded = self._encode(list(group))
-            frames.update(zip(indices, encoded.frames.split(encoded.lengths), strict=True))
-        return Frames(*pack([frames[index].to(self.ranks.device) for index in range(len(parts))]))
+            for index, frames in zip(indices, encoded.frames.split(encoded.lengths), strict=True):
+                parts[index].copy_(frames)
+        return cached
 
     def stream(self, batches: Iterable[Clips]) -> Iterator[ModelInput]:
         """The frames of each batch, on this rank's device."""
-        for clips, read in prefetched(self._read, batches):
-            if isinstance(read, Frames):
-                frames, lengths = read
-            elif self.caches:
-                frames, lengths = self._encode_missing(clips, read)
-            else:
-                frames, lengths = self._encode(cast(list, read))
+        for read in prefetched(self._read, batches):
+            clips, (frames, lengths) = read.clips, self._frames(read)
             domains = torch.from_numpy(clips.dataset).to(self.ranks.device, non_blocking=True)
             yield ModelInput(frames.to(self.ranks.device, non_blocking=True), lengths, domains)
 
@@ -152,16 +200,25 @@ class Batch:
     frame_count: int
 
 
+def clip_noise(batch: Batch, width: int, seed: int) -> Tensor:
+    """Standard normal noise (clips, width) that depends on a clip's position in the global batch, not on its rank.
+
+    A rank draws `NOISE_ROWS` rows, however large that batch is. Later positions take the same rows again, each time
+    rotated by one more column, which leaves no correlation between any two clips.
+    """
+    generator = torch.Generator().manual_seed(derived_seed(seed, 3, batch.step))
+    drawn = torch.randn(min(batch.source_count + batch.target_count, NOISE_ROWS), width, generator=generator)
+    turns, rows = map(torch.from_numpy, np.divmod(batch.positions, NOISE_ROWS))
+    return drawn.repeat(1, 2).unfold(1, width, 1)[rows, turns % width]
+
+
 def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, ModelInput]]:
     """Each step's batch, from `first_step` to the job's end. A batch depends only on the seed and the step."""
     config, device = inputs.job.config, inputs.ranks.device
     batches, ahead = tee(_draw_batches(inputs, first_step))
     for batch, model_input in zip(batches, inputs.stream(batch.clips for batch in ahead), strict=True):
         if config.train.noise:
-            # Drawn for the global batch, so that a clip's noise does not depend on which rank has it.
-            shape = (batch.source_count + batch.target_count, inputs.job.encoder.output_width)
-            generator = torch.Generator().manual_seed(derived_seed(config.seed, 3, batch.step))
-            noise = torch.randn(shape, generator=generator)[batch.positions].mul_(config.train.noise)
+            noise = clip_noise(batch, inputs.job.encoder.output_width, config.seed).mul_(config.train.noise)
             model_input = model_input._replace(noise=noise.to(device, non_blocking=True))
         yield batch, model_input
 

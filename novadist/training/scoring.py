@@ -1,16 +1,19 @@
 """Scoring a job, before, during and after training. This hands its model, clips and folder to `evaluation`."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from novadist.adaptation.method import AccuracyEstimate, DomainOutput, method_class
+from novadist.adaptation.method import AccuracyEstimate, DomainOutput, Group, method_class
 from novadist.adaptation.mixture import Mixture, least_clips
 from novadist.data.clips import Clips
 from novadist.errors import NovadistError
-from novadist.evaluation.evaluation_pass import EvaluationPass
+from novadist.evaluation.evaluation_pass import EvaluationPass, run_silently
 from novadist.evaluation.label_free import validation_score
 from novadist.evaluation.scored_sets import ScoredSet, sets_of_dataset
 from novadist.evaluation.summary import (
@@ -24,14 +27,16 @@ from novadist.evaluation.summary import (
     snapshot_file,
 )
 from novadist.inference.saved import Calibration, read_model_description
+from novadist.model.head import ModelInput, ModelOutput
 from novadist.storage.files import read_description
 from novadist.text import counted, printable
-from novadist.training.engines.plain import Engine
 from novadist.training.format_1 import RETIRED, stored_identity
 from novadist.training.initialisation import Initialisation
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, side_of
 from novadist.training.labelled_audio import labelled_audio
+from novadist.training.learner import Learner
+from novadist.training.phases import Phases, Rows
 from novadist.training.run_folder import VERSION
 from novadist.training.start_from import saved_statistics
 
@@ -39,38 +44,70 @@ from novadist.training.start_from import saved_statistics
 class Evaluator:
     """The evaluation pass over a job's clips, as adaptation methods and validation use it."""
 
-    def __init__(self, inputs: Inputs, engine: Engine, initialisation: Initialisation | None) -> None:
-        self.inputs, self.initialisation = inputs, initialisation
-        ranks, options = inputs.ranks, inputs.job.config.train
-        batch_size = max(8, 2 * options.batch_size // (ranks.size * options.accumulate))
-        self.outputs = EvaluationPass(engine.learner, engine.forward, inputs.stream, inputs.windows, batch_size, ranks)
+    def __init__(
+        self,
+        inputs: Inputs,
+        learner: Learner,
+        forward: Callable[[ModelInput], ModelOutput],
+        phases: Phases,
+        initialisation: Initialisation | None = None,
+    ) -> None:
+        self.inputs, self.phases, self.initialisation = inputs, phases, initialisation
+        size, run = inputs.evaluation_batch_size, partial(phases.run, "scoring")
+        self.outputs = EvaluationPass(learner, forward, inputs.stream, inputs.windows, size, inputs.ranks, run)
 
     def source(self) -> DomainOutput:
         return self.outputs.local(self.inputs.job.source)
 
-    def target(self, numbers: np.ndarray) -> DomainOutput:
-        return self.outputs.gathered(self.inputs.job.target[numbers], features=True)
+    def map_groups(self, groups: list[Group], function: Callable[[Group, DomainOutput], Tensor], width: int) -> Tensor:
+        target, ranks, outputs = self.inputs.job.target, self.inputs.ranks, self.outputs
+
+        def work(left: np.ndarray) -> Iterator[Rows]:
+            is_left = np.bincount(left, minlength=len(target))
+            for group in [group for group in groups if is_left[group.clips[0]]][ranks.rank :: ranks.size]:
+                numbers, found = np.concatenate(group), []
+                parts = np.array_split(numbers, -(-len(numbers) // outputs.batch_size))
+                for batch in outputs.batches(target, parts, features=True):
+                    found.append(batch)
+                    yield numbers[:0], torch.zeros(0, width)  # a chance to stop
+                yield group.clips, function(group, outputs.domain_output(target, numbers, found))
+
+        return self.phases.collect("adapting", "labels", len(target), width, work)
 
     def mixture(self, corpus: int, features: Tensor) -> Mixture:
         assert self.initialisation is not None
         return self.initialisation.mixture(corpus, features)
 
 
-def label_free_score(evaluator: Evaluator) -> float:
+def label_free_score(evaluator: Evaluator, stoppable: bool = True) -> float:
     job = evaluator.inputs.job
     source: Clips | Tensor = job.source
     if not len(job.source) and (start := job.config.train.start_folder):
         saved = saved_statistics(start, job.classes)
         source = saved.means[saved.classes]
-    return validation_score(evaluator.outputs, source, job.target, len(job.classes))
+    outputs = evaluator.outputs if stoppable else replace(evaluator.outputs, run=run_silently)
+    return validation_score(outputs, source, job.target, len(job.classes))
 
 
-def take_snapshot(evaluator: Evaluator) -> Snapshot:
+def score_clips(evaluator: Evaluator, stage: str) -> tuple[Tensor, Tensor]:
+    """The logits and the pooled vectors of the job's `snapshot_clips`."""
+    job, outputs = evaluator.inputs.job, evaluator.outputs
+    clips, widths = job.snapshot_clips, [len(job.classes), job.config.model.bottleneck]
+
+    def work(left: np.ndarray) -> Iterator[Rows]:
+        parts = [left[part] for part in outputs.parts(len(left), len(clips))]
+        for part, found in zip(parts, outputs.batches(clips, parts), strict=True):
+            yield part, torch.cat([found.logits, found.pooled], dim=1)
+
+    logits, pooled = evaluator.phases.collect("scoring", stage, len(clips), sum(widths), work).split(widths, dim=1)
+    return logits, pooled
+
+
+def take_snapshot(evaluator: Evaluator, stage: str) -> Snapshot:
     job = evaluator.inputs.job
-    output = evaluator.outputs.gathered(job.snapshot_clips)
     score = torch.tensor(label_free_score(evaluator) if len(job.target) else np.nan, dtype=torch.float64)
     dataset, row = torch.from_numpy(job.snapshot_clips.dataset), torch.from_numpy(job.snapshot_clips.row)
-    return Snapshot(dataset, row, output.logits.cpu(), output.pooled.cpu(), score)
+    return Snapshot(dataset, row, *score_clips(evaluator, stage), score)
 
 
 def read_snapshots(job: Job) -> dict[str, Snapshot]:

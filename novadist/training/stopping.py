@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from novadist.errors import NovadistError
-from novadist.progress import Listener, Progress
+from novadist.progress import Listener
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +41,9 @@ def stop_requested() -> bool:
 @contextmanager
 def stoppable(request: threading.Event, listener: Listener) -> Iterator[Listener]:
     """A run that this thread trains in the block obeys `request`. Give it the listener that this yields."""
-
-    def stop_between_chunks(progress: Progress) -> None:
-        listener(progress)
-        if progress.stage == "features" and request.is_set():
-            raise Stopped("Stopped. The features computed so far are kept.")
-
     token = _request.set(request)
     try:
-        yield stop_between_chunks
+        yield listener
     finally:
         _request.reset(token)
 

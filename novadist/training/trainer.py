@@ -2,26 +2,29 @@
 
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from torch import nn
 
-from novadist.adaptation.method import AccuracyEstimate
+from novadist.adaptation.method import AccuracyEstimate, Method
 from novadist.collectives import Collectives
 from novadist.data.clips import UNLABELLED, Clips
 from novadist.evaluation.summary import read_snapshot, snapshot_file, write_snapshot
 from novadist.gpu_memory import advising_on_memory
 from novadist.inference.saved import STATISTICS, write_statistics
 from novadist.progress import Listener, Progress, ignore
-from novadist.training.checkpoints import CheckpointManager
+from novadist.training.checkpoint_manager import CheckpointManager
 from novadist.training.engines import EngineFactory, select_engine
 from novadist.training.export import export_model
 from novadist.training.initialisation import build_learner, build_method, initialise
 from novadist.training.inputs import Inputs, training_batches
 from novadist.training.job import Job
-from novadist.training.learner import learning_rate_scale
+from novadist.training.learner import Learner, learning_rate_scale
+from novadist.training.phases import Phases
 from novadist.training.scoring import Evaluator, label_free_score, summarise, take_snapshot
 from novadist.training.step import CodeRevival, check_finite, compute_loss, forward_backward
+from novadist.training.stopping import Stopped
 
 
 @advising_on_memory(
@@ -30,45 +33,39 @@ from novadist.training.step import CodeRevival, check_finite, compute_loss, forw
 )
 def train(job: Job, ranks: Collectives, make_engine: EngineFactory | None = None, listener: Listener = ignore) -> None:
     """Do this worker's part of `job`, from its newest checkpoint to its end. Then write its model and summary."""
-    with nullcontext(make_engine) if make_engine else select_engine(job.config.zero, ranks) as chosen:
-        _train(job, ranks, listener, chosen)
+    engines = nullcontext(make_engine) if make_engine else select_engine(job.config.zero, ranks)
+    with engines as chosen, CheckpointManager(job, ranks) as checkpoints:
+        _train(job, Phases(ranks, listener, checkpoints), checkpoints, chosen)
 
 
-def _train(job: Job, ranks: Collectives, listener: Listener, make_engine: EngineFactory) -> None:
-    config = job.config
-    checkpoints = CheckpointManager(job, ranks)
-    is_new = checkpoints.first_step == 0
+def _train(job: Job, phases: Phases, checkpoints: CheckpointManager, make_engine: EngineFactory) -> None:
+    config, ranks, listener = job.config, phases.ranks, phases.listener
 
     # Run the frozen layers once, and cache their output.
     inputs = Inputs(job, ranks)
     inputs.fill_cache(Clips.join([job.source, job.target, job.snapshot_clips]), listener)
-    listener(Progress("training", checkpoints.first_step, job.steps))
 
     # Build the model. A new run initialises it from the data, and a resumed run loads its checkpoint.
     method = build_method(job, ranks)
     learner = build_learner(inputs, method)
     revive_codes = CodeRevival(config.model.codebook_size, config.train.restart_codes, ranks)
     state = nn.ModuleDict({"method": method, "restarts": revive_codes}).to(ranks.device)  # keys of a checkpoint
-    initialisation = initialise(inputs, learner) if is_new else None
-    if initialisation and inputs.frozen and config.model.standardise:
-        checkpoints.publish(STATISTICS, partial(write_statistics, statistics=initialisation.source))
-    # Copied now, since the engine may split the weights among the ranks.
-    initial_head = {f"head.{name}": tensor.cpu().clone() for name, tensor in learner.head.state_dict().items()}
-    engine = checkpoints.start(learner, state, lambda learner: make_engine(learner, config.train))
+    if not checkpoints.first_step:
+        _begin(inputs, learner, method, phases, checkpoints)
+    engine = checkpoints.start(learner, state, lambda: make_engine(learner, config.train))
+    splits_weights = ranks.size > 1 and config.zero.stage == 3
+    evaluator = Evaluator(inputs, learner, engine.forward, replace(phases, lockstep=splits_weights))
 
-    evaluator = Evaluator(inputs, engine, initialisation)
-    if is_new and job.scores_initial_model:
-        unadapted = take_snapshot(evaluator)
-        checkpoints.publish(snapshot_file("unadapted"), lambda path: write_snapshot(path, unadapted, initial_head))
-
+    listener(Progress("training", checkpoints.first_step, job.steps))
     step_started = time.monotonic()
-    if is_new:
-        method.initialise(evaluator)
     for batch, model_input in training_batches(inputs, checkpoints.first_step):
         step = batch.step + 1
         epoch, step_in_epoch = divmod(batch.step, job.steps_per_epoch)
         if step == 1 or (step_in_epoch == 0 and method.refreshes_each_epoch):
-            method.refresh(evaluator)
+            try:
+                method.refresh(evaluator)
+            except Stopped:
+                raise checkpoints.stopped(engine, state) from None
 
         loss_fn = partial(compute_loss, job, batch, method)
         loss = forward_backward(engine, model_input, batch.micro_batches, loss_fn, (config.seed, step, ranks.rank))
@@ -79,7 +76,7 @@ def _train(job: Job, ranks: Collectives, listener: Listener, make_engine: Engine
         check_finite(step, row)
         row["codes_restarted"] = revive_codes(step, engine, batch, loss)
         if job.validates_after(step):
-            row["label_free_score"] = label_free_score(evaluator)
+            row["label_free_score"] = label_free_score(evaluator, stoppable=False)  # the step has no checkpoint yet
         now = time.monotonic()
         row |= {"learning_rate": rate_scale * config.train.learning_rate, "seconds": round(now - step_started, 4)}
         step_started = now
@@ -91,10 +88,25 @@ def _train(job: Job, ranks: Collectives, listener: Listener, make_engine: Engine
     _finish(evaluator, checkpoints, method.accuracy_estimate())
 
 
+def _begin(inputs: Inputs, learner: Learner, method: Method, phases: Phases, checkpoints: CheckpointManager) -> None:
+    """All that comes before the first step. No engine has split the weights yet, so ranks may do unequal work."""
+    job = inputs.job
+    initialisation = initialise(inputs, learner, phases)
+    if initialisation and inputs.frozen and job.config.model.standardise:
+        checkpoints.publish(STATISTICS, partial(write_statistics, statistics=initialisation.source))
+    evaluator = Evaluator(inputs, learner, lambda batch: learner(*batch.arguments()), phases, initialisation)
+    if job.scores_initial_model and not checkpoints.is_published(snapshot_file("unadapted")):
+        unadapted = take_snapshot(evaluator, "unadapted")
+        head = {name: tensor.cpu() for name, tensor in learner.head.state_dict(prefix="head.").items()}
+        checkpoints.publish(snapshot_file("unadapted"), lambda path: write_snapshot(path, unadapted, head))
+    method.initialise(evaluator)
+
+
 def _finish(evaluator: Evaluator, checkpoints: CheckpointManager, accuracy_estimate: AccuracyEstimate) -> None:
     """Choose between the unadapted and the trained model, and only then score and save it."""
     inputs, job = evaluator.inputs, evaluator.inputs.job
-    snapshots = {"trained": take_snapshot(evaluator)}
+    snapshots = {"trained": take_snapshot(evaluator, "trained")}
+    checkpoints.wait()
     if not inputs.ranks.is_main:
         return
 

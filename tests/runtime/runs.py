@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from novadist.runtime.launch import launch
-from novadist.training.checkpoints import CheckpointManager
+from novadist.training.checkpoint_manager import CheckpointManager
 from novadist.training.config import load_config
 from novadist.training.job import plan_job
 from novadist.training.run_folder import claim, read_metrics
@@ -57,6 +57,7 @@ def before_step(monkeypatch, step, action):
 
     def record_after_action(manager, row, *more):
         if row["step"] == step and pending:
+            manager.wait()  # so that the checkpoint of the step before is untouched
             pending.pop()()
         record(manager, row, *more)
 

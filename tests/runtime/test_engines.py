@@ -9,7 +9,7 @@ import novadist
 from novadist.cli.main import main
 from novadist.errors import NovadistError
 from novadist.runtime import launch as launching
-from novadist.training.checkpoints import CheckpointManager
+from novadist.training.checkpoint_manager import CheckpointManager
 from novadist.training.config import load_config, parse_overrides
 from tests.runtime.runs import PAPER, assert_same_losses, trained
 

@@ -19,7 +19,7 @@ from novadist.sweeps.sweep_results import label_check
 from novadist.sweeps.trial import Trial, ranked, run_folder
 from novadist.sweeps.trial_store import TrialStore, read_trials, write_trial
 from novadist.sweeps.worker import cache_features
-from novadist.training.checkpoints import CheckpointManager
+from novadist.training.checkpoint_manager import CheckpointManager
 from novadist.training.run_folder import read_metrics
 
 

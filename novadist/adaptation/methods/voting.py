@@ -1,14 +1,18 @@
 """The default objective: label whole groups of target clips by the mixture and their votes, and learn those labels."""
 
+from functools import partial
+
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from novadist.adaptation.label_propagation import GROUP, expected_accuracy, propagation_groups, solve
-from novadist.adaptation.method import AccuracyEstimate, DomainOutput, Evaluator, Method, Setting, Terms
+from novadist.adaptation.method import AccuracyEstimate, DomainOutput, Evaluator, Group, Method, Setting, Terms
 from novadist.adaptation.mixture import least_clips, stated_shares
 from novadist.adaptation.transport import Prototypes, marginal_error
+
+_FIGURES = ("adapted", "expected accuracy", "marginal error", "right when hidden", "hidden")
 
 
 class Adaptation(Method):
@@ -33,38 +37,45 @@ class Adaptation(Method):
         return self.setting.options.transport_weight > 0  # nothing else needs the prototypes
 
     def initialise(self, evaluator: Evaluator) -> None:
-        for group in propagation_groups(self.setting.target.corpus, self.setting.seed):
-            if len(group) >= least_clips(self.setting.has_source):
-                self._label(group, evaluator)
-            elif not self.setting.has_source:  # nothing else would hold the model where it is
-                self.labels[group] = evaluator.target(group).logits.softmax(1)
-        given = torch.from_numpy(self.setting.target.given_label).to(self.labels.device).long()
-        self.labels[given >= 0] = one_hot(given[given >= 0], self.labels.shape[1]).float()
+        target, classes = self.setting.target, len(self.setting.classes)
+        labelled = np.flatnonzero(target.given_label >= 0)
+        groups = [
+            Group(clips, np.setdiff1d(labelled[target.corpus[labelled] == target.corpus[clips[0]]], clips)[:GROUP])
+            for clips in propagation_groups(target.corpus, self.setting.seed)
+        ]
+        rows = evaluator.map_groups(groups, partial(self._label, evaluator), classes + len(_FIGURES))
+        self.labels.copy_(rows[:, :classes])
+        adapted, expected, error, right, tried = rows[:, classes:].sum(0, dtype=torch.float64)
+        self.expected.copy_(torch.stack([expected, adapted]))
+        self.marginal_error.copy_(error / len(rows))
+        self.trials.copy_(torch.stack([right, tried]))
+        self.labels[labelled] = one_hot(torch.from_numpy(target.given_label[labelled]).long(), classes).to(self.labels)
 
     def refresh(self, evaluator: Evaluator) -> None:
         if self.refreshes_each_epoch:
             self.prototypes.fit(evaluator.source())
 
-    def _label(self, group: np.ndarray, evaluator: Evaluator) -> None:
-        setting, facts = self.setting, self.setting.target
-        labelled = np.flatnonzero((facts.given_label >= 0) & (facts.corpus == facts.corpus[group[0]]))
-        numbers = np.concatenate([group, np.setdiff1d(labelled, group)[:GROUP]])
-        seen = evaluator.target(numbers)
+    def _label(self, evaluator: Evaluator, group: Group, seen: DomainOutput) -> Tensor:
+        """For each of the group's clips, its soft label and then its `_FIGURES`."""
+        setting, target, count = self.setting, self.setting.target, len(group.clips)
+        figures = seen.logits.new_zeros(count, len(_FIGURES))
+        if count < least_clips(setting.has_source):
+            # With no source, nothing else would hold the model where it is.
+            return torch.cat([seen.logits[:count].softmax(1) * (not setting.has_source), figures], dim=1)
+
         features, shares = seen.features.double(), stated_shares(setting.options, setting.classes, setting.source_prior)
         shares = None if shares is None else shares.to(features.device)
-        mixture = evaluator.mixture(int(facts.corpus[group[0]]), features)
-        propagation, labels = solve(
-            mixture, features, facts.speaker[numbers], facts.always_centre, shares, setting.options
-        )
-        if len(labelled):
-            if labelled[0] in group:  # once for each corpus
-                right = propagation.cross_validate(labels, seen.labels)
-                self.trials.add_(torch.tensor([int(right.sum()), len(right)], device=self.trials.device))
+        mixture = evaluator.mixture(int(target.corpus[group.clips[0]]), features)
+        speaker = target.speaker[np.concatenate(group)]
+        propagation, labels = solve(mixture, features, speaker, target.always_centre, shares, setting.options)
+        if (seen.labels >= 0).any():
+            if len(own := (seen.labels[:count] >= 0).nonzero()[:, 0]):
+                figures[own, 3], figures[own, 4] = propagation.cross_validate(labels, seen.labels, own).float(), 1
             labels = propagation.corrected(labels, seen.labels)
-        self.expected.add_(len(group) * self.expected.new_tensor([expected_accuracy(propagation.mixture, labels), 1]))
+        figures[:, 0], figures[:, 1] = 1, expected_accuracy(propagation.mixture, labels)
         if shares is not None:
-            self.marginal_error.add_(marginal_error(labels, shares) * len(group) / len(self.labels))
-        self.labels[group] = labels[: len(group)].float()
+            figures[:, 2] = marginal_error(labels, shares)
+        return torch.cat([labels[:count].float(), figures], dim=1)
 
     def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
         options, labels = self.setting.options, self.labels[target.numbers]

@@ -1,0 +1,111 @@
+"""The long phases outside the training steps. The ranks divide each, show its progress, and can stop and resume it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from novadist.collectives import Collectives
+from novadist.progress import Listener, Progress, ignore
+from novadist.training.stopping import Stopped, stop_requested
+
+# The ranks work this long between two votes. One rank alone waits for nobody, and so reports sooner.
+ROUND_SECONDS, SINGLE_ROUND_SECONDS = 2.0, 0.2
+# A phase that ends this soon shows no bar, and is not stopped.
+QUIET_SECONDS = 1.0
+
+Rows = tuple[np.ndarray, Tensor]
+"""Some clips' positions, and a row of results (clips, width) for each."""
+
+
+class PartialResults(Protocol):
+    """Where the leading rank keeps what a phase has done so far."""
+
+    def load_partial(self, name: str) -> Rows | None: ...
+
+    def save_partial(self, name: str, rows: Rows) -> None: ...
+
+    def is_due(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Every rank makes the same calls."""
+
+    ranks: Collectives
+    listener: Listener = ignore
+    store: PartialResults | None = None
+    lockstep: bool = False
+    """Whether each piece of work has collectives of its own, so that all ranks must vote between the same two."""
+
+    def _rounds(self, stage: str, work: Iterable[int], done: int, total: int, at_once: bool = False) -> Iterator[bool]:
+        """Do the `work`, which yields how much each piece has done. Yields at a save, and True at a stop."""
+        pieces, started, busy = iter(work), time.monotonic(), True
+        seconds = 0.0 if self.lockstep else ROUND_SECONDS if self.ranks.size > 1 else SINGLE_ROUND_SECONDS
+        for is_first in chain([True], repeat(False)):
+            count, deadline = 0, time.monotonic() + seconds
+            while busy and not (at_once and is_first):
+                piece = next(pieces, None)
+                busy, count = piece is not None, count + (piece or 0)
+                if time.monotonic() >= deadline:
+                    break
+            # Clocks differ and a request may reach only one rank, so the ranks vote.
+            due = bool(self.store and self.store.is_due())
+            votes = torch.tensor(
+                [count, busy, at_once or time.monotonic() - started >= QUIET_SECONDS, stop_requested(), due]
+            )
+            count, any_busy, is_long, stop, save = self.ranks.sum(votes).tolist()
+            done += count
+            if is_long:
+                self.listener(Progress(stage, done, total))
+            if not any_busy:
+                return
+            if is_long and (stop or save):
+                yield bool(stop)
+
+    def run(self, stage: str, work: Iterable[int], total: int, kept: str = "", at_once: bool = False) -> None:
+        """For work that keeps its own results, or is short enough to repeat. `kept` tells a user who stops it.
+
+        `at_once`, it shows its bar and can be stopped before it has done anything.
+        """
+        for stop in self._rounds(stage, work, 0, total, at_once):
+            if stop:
+                raise Stopped(f"Stopped. {kept}".strip())
+
+    def collect(
+        self, stage: str, name: str, count: int, width: int, work: Callable[[np.ndarray], Iterable[Rows]]
+    ) -> Tensor:
+        """Rows (count, width) on the host of every rank. `work` gets the positions left to do, and yields this rank's.
+
+        What has been done is saved under `name` with the run's checkpoints' frequency, and at a stop.
+        """
+        store, saved = self.store, self.store and self.store.load_partial(name)
+        # One buffer: many small results, kept between each batch's large tensors, would fragment the heap.
+        rows, mine = torch.empty(count, width), np.zeros(count, dtype=bool)
+        if saved:
+            rows[saved[0]], mine[saved[0]] = saved[1], True
+        earlier = self.ranks.gather(torch.from_numpy(np.flatnonzero(mine)))[0].numpy()
+
+        def pieces() -> Iterator[int]:
+            for positions, found in work(np.delete(np.arange(count), earlier)):
+                rows[positions], mine[positions] = found.to(rows), True
+                yield len(positions)
+
+        def everyone() -> Rows:
+            positions = torch.from_numpy(np.flatnonzero(mine))
+            return self.ranks.gather(positions)[0].numpy(), self.ranks.gather(rows[positions])[0]
+
+        for stop in self._rounds(stage, pieces(), len(earlier), count):
+            if store:
+                store.save_partial(name, everyone())
+            if stop:
+                raise Stopped(f"Stopped while {stage}. What is done so far is kept.")
+        if self.ranks.size > 1:
+            positions, found = everyone()
+            rows[positions] = found
+        return rows

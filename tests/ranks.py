@@ -14,7 +14,7 @@ from novadist.collectives import Collectives
 multiprocessing.set_forkserver_preload(["tests.preload"])
 
 
-def _rank_main(rank, size, folder, gpus, function, arguments):
+def _rank_main(rank, size, folder, gpus, seconds, function, arguments):
     local = rank % gpus if gpus else rank
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(local), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
     os.environ.update(DS_ACCELERATOR="cuda" if gpus else "cpu", NCCL_SOCKET_IFNAME="lo")
@@ -24,7 +24,7 @@ def _rank_main(rank, size, folder, gpus, function, arguments):
     torch.set_num_threads(1)
     # NCCL wants a GPU for each rank, and gloo lets them share one.
     dist.init_process_group(
-        "nccl" if gpus >= size else "gloo", f"file://{folder}/store", timedelta(seconds=120), size, rank
+        "nccl" if gpus >= size else "gloo", f"file://{folder}/store", timedelta(seconds=seconds), size, rank
     )
     ranks = Collectives(rank, size, torch.device(f"cuda:{local}" if gpus else "cpu"))
     torch.save(function(ranks, *arguments), Path(folder) / f"{rank}.pt")
@@ -32,10 +32,13 @@ def _rank_main(rank, size, folder, gpus, function, arguments):
     dist.destroy_process_group()
 
 
-def on_ranks(size, function, *arguments, gpus=0):
+def on_ranks(size, function, *arguments, gpus=0, seconds=120):
     """What `function(collectives, *arguments)` returns on each rank."""
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.start_processes(
-            _rank_main, (size, folder, gpus, function, arguments), size, start_method="spawn" if gpus else "forkserver"
+            _rank_main,
+            (size, folder, gpus, seconds, function, arguments),
+            size,
+            start_method="spawn" if gpus else "forkserver",
         )
         return [torch.load(Path(folder) / f"{rank}.pt", weights_only=False) for rank in range(size)]

@@ -64,7 +64,8 @@ def read_index(folder: AnyPath, clips: int, columns: list[str] | None = None) ->
     path = folder / INDEX_FILE
     try:
         with on_disk(path) as copy, pq.ParquetFile(copy, page_checksum_verification=True) as file:
-            index = file.read(columns)
+            index = file.read(columns, use_threads=False)
+        pa.default_memory_pool().release_unused()  # decoding takes more than the table does
         if not columns and "channel" not in index.column_names:  # it is optional
             index = index.append_column("channel", pa.nulls(len(index), pa.int64()))
         if len(index) != clips or not set(columns or SCHEMA.names) <= set(index.column_names):

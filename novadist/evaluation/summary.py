@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors.torch import load, save
+from safetensors.torch import load_file
 from scipy.special import softmax
 from torch import Tensor
 
@@ -13,8 +13,8 @@ from novadist.adaptation.method import AccuracyEstimate
 from novadist.data.clips import Clips
 from novadist.evaluation.metrics import calibration_error, fit_temperature, scores, temperature_for_accuracy
 from novadist.evaluation.scored_sets import ScoredSet
-from novadist.inference.saved import Calibration
-from novadist.storage.paths import AnyPath
+from novadist.inference.saved import Calibration, write_tensors
+from novadist.storage.paths import AnyPath, on_disk
 from novadist.text import counted, printable
 
 STAGES = ("unadapted", "trained")
@@ -48,12 +48,13 @@ def snapshot_file(stage: str) -> str:
 
 
 def write_snapshot(path: Path, snapshot: Snapshot, weights: dict[str, Tensor]) -> None:
-    path.write_bytes(save({name: tensor.contiguous() for name, tensor in (snapshot._asdict() | weights).items()}))
+    write_tensors(path, snapshot._asdict() | weights)
 
 
 def read_snapshot(run: AnyPath, stage: str) -> tuple[Snapshot, dict[str, Tensor]]:
     """The snapshot, and any weights that were written with it."""
-    tensors = load((run / snapshot_file(stage)).read_bytes())
+    with on_disk(run / snapshot_file(stage)) as path:
+        tensors = load_file(path)
     return Snapshot(*(tensors.pop(name) for name in Snapshot._fields)), tensors
 
 

@@ -12,7 +12,7 @@ import safetensors.numpy
 import torch
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save, save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from novadist.data.signatures import Signatures
@@ -93,11 +93,17 @@ def write_model_description(folder: AnyPath, description: Description) -> None:
     write_description(folder, "model", VERSION, description.model_dump(mode="json"))
 
 
+def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    """safetensors makes its file private. This one gets the permissions of any new file, so colleagues can read it."""
+    path.touch()
+    mode = path.stat().st_mode
+    save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, path)
+    path.chmod(mode)
+
+
 def save_model(folder: Path, description: Description, weights: dict[str, Tensor]) -> None:
     write_model_description(folder, description)
-    save_file({name: tensor.cpu().contiguous() for name, tensor in weights.items()}, folder / WEIGHTS)
-    # safetensors makes its file private; colleagues who may read the description may read the weights.
-    (folder / WEIGHTS).chmod((folder / "model.json").stat().st_mode)
+    write_tensors(folder / WEIGHTS, weights)
 
 
 def _from_hub(hub_id: str) -> Path:
@@ -143,8 +149,7 @@ def read_model_weights(folder: AnyPath) -> dict[str, Tensor]:
 
 def write_statistics(path: Path, statistics: SourceStatistics) -> None:
     """Without the map, which the head's standardiser holds."""
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in statistics._asdict().items() if name != "map"}
-    path.write_bytes(save(tensors))
+    write_tensors(path, {name: tensor for name, tensor in statistics._asdict().items() if name != "map"})
 
 
 def read_statistics(folder: AnyPath) -> SourceStatistics:

@@ -73,6 +73,12 @@ class Job:
         """The numbers in `target` of the clips that a listener put in none of the classes. They are UNLABELLED."""
         return np.array(list(self.other_answers), dtype=np.int32)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """With what each worker would otherwise load the whole index for, and without what it can work out."""
+        return {name: value for name, value in vars(self).items() if name != "snapshot_clips"} | {
+            "target_info": self.target_info
+        }
+
     def validates_after(self, step: int) -> bool:
         every = self.config.train.judge_every
         return bool(len(self.target) and (step in self.validation_steps or (every and step % every == 0)))

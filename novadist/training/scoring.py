@@ -100,7 +100,7 @@ def score_clips(evaluator: Evaluator, stage: str) -> tuple[Tensor, Tensor]:
             yield part, torch.cat([found.logits, found.pooled], dim=1)
 
     logits, pooled = evaluator.phases.collect("scoring", stage, len(clips), sum(widths), work).split(widths, dim=1)
-    return logits, pooled
+    return logits.contiguous(), pooled.contiguous()
 
 
 def take_snapshot(evaluator: Evaluator, stage: str) -> Snapshot:

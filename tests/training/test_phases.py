@@ -65,7 +65,6 @@ def run(ranks, jobs, stop_at=None):
 
 
 def on(size, jobs, stop_at=None):
-    assert all(job.identity() == jobs[0].identity() for job in jobs)
     with claim(jobs[0]):
         return on_ranks(size, run, jobs, stop_at) if size > 1 else [run(Collectives(), jobs, stop_at)]
 

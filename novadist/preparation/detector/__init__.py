@@ -1,0 +1,1 @@
+"""The making of the network that tells voices, bursts included, from music, tones and noise."""

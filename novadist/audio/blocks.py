@@ -1,5 +1,6 @@
 """What both decoders share: blocks of samples, the limits on their input, and their errors."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,10 @@ class Block(NamedTuple):
     samples: np.ndarray
     """(frames, channels), float32"""
     rate: int
+
+
+Decoder = Callable[[], Iterator[Block]]
+"""Gives a recording from its beginning, each time that it is called."""
 
 
 def block_length(rate: int, channels: int) -> int:

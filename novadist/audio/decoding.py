@@ -7,7 +7,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from enum import Enum, auto
 from pathlib import Path
 from typing import IO
@@ -26,7 +26,7 @@ WRONG_SIZE = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(s
 PLACEHOLDER_SIZES = (range(0x7F00_0000, 0x8000_1000), range(0xFFFF_0000, 0x1_0000_1000), range(2**62, 2**64))
 
 Source = Path | bytes | IO[bytes]
-"""An open file must be seekable, and is closed after decoding."""
+"""An open file must be seekable, and is left open."""
 
 
 class _Header(Enum):
@@ -47,7 +47,7 @@ def decode(source: Source, start: float = 0.0, end: float | None = None, channel
             for block in _blocks(file, source if isinstance(source, Path) else None, start, end):
                 seconds += len(block.samples) / block.rate
                 check_duration(seconds)
-                yield block if channel is None else _select_channel(block, channel)
+                yield block if channel is None else select_channel(block, channel)
     except OSError as error:
         raise AudioError(f"cannot be read ({error.strerror})") from error
     # Times rounded up may pass the end a little. Times in milliseconds pass it by far.
@@ -55,15 +55,15 @@ def decode(source: Source, start: float = 0.0, end: float | None = None, channel
         raise AudioError("its times pass the end of the recording (they must be in seconds)")
 
 
-def _open(source: Source) -> IO[bytes]:
+def _open(source: Source) -> AbstractContextManager[IO[bytes]]:
     if not isinstance(source, Path):
-        return io.BytesIO(source) if isinstance(source, bytes) else source
+        return io.BytesIO(source) if isinstance(source, bytes) else nullcontext(source)
     if not source.is_file():  # opening a pipe would wait for ever
         raise AudioError("not a file" if source.exists() else "file not found")
     return source.open("rb", buffering=0)
 
 
-def _select_channel(block: Block, channel: int) -> Block:
+def select_channel(block: Block, channel: int) -> Block:
     count = block.samples.shape[1]
     if not 0 <= channel < count:
         raise AudioError(f"no such channel (channel {channel} was asked for; it has {count}, counted from 0)")

@@ -18,6 +18,8 @@ FRAME = SAMPLE_RATE // 50
 TRIM_DB, MARGIN_FRAMES = 35, 3
 # One 16-bit step, 90 dB under full scale. Dither stays under it, and the faintest real voices above.
 SILENT_POWER = FULL_SCALE**-2.0
+# Sound is background if it is inaudible, or else quiet and steady.
+INAUDIBLE_DB, QUIET_DB, STEADY_DB = -72, -40, 6
 
 
 class SilentAudio(AudioError):
@@ -61,28 +63,39 @@ def load_clip(source: Source) -> np.ndarray:
 def split(blocks: Iterable[Block], start: float, longest: float) -> Iterator[Segment]:
     """Segments of up to `longest` seconds, then an empty one that marks where the audio ends."""
     position = 0
-    for chunk in _cut_at_pauses(_resample(blocks), longest * SAMPLE_RATE):
+    for chunk in _cut_at_pauses(resample(blocks), longest * SAMPLE_RATE):
         if len(chunk) < MIN_SAMPLES:
             length = f"{1000 * len(chunk) // SAMPLE_RATE} ms; the least is {1000 * MIN_SAMPLES // SAMPLE_RATE} ms"
             raise AudioError(f"too short ({length})" if len(chunk) else "a header with no audio")
-        if span := _trim(chunk):
-            first, last = (start + (position + edge) / SAMPLE_RATE for edge in span)
-            yield Segment(first, last, _quantise(chunk[slice(*span)]))
+        if segment := trimmed(chunk, start, position):
+            yield segment
         position += len(chunk)
     yield Segment(start + position / SAMPLE_RATE, start + position / SAMPLE_RATE, np.empty(0, np.float32))
 
 
-def _resample(blocks: Iterable[Block]) -> Iterator[np.ndarray]:
-    for rate, group in groupby(blocks, key=lambda block: block.rate):  # a stream's rate may change midway
-        stream = None if rate == SAMPLE_RATE else soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+def trimmed(audio: np.ndarray, start: float, position: int, shortest: int = MIN_SAMPLES) -> Segment | None:
+    """The clip in `audio`, which lies `position` samples after `start` seconds. None if it is silent."""
+    if span := _trim(audio, shortest):
+        first, last = (start + (position + edge) / SAMPLE_RATE for edge in span)
+        return Segment(first, last, _quantise(audio[slice(*span)]))
+    return None
+
+
+def resample(blocks: Iterable[Block], mix: bool = True) -> Iterator[np.ndarray]:
+    """Chunks at 16 kHz: mono, or (samples, channels) if they are not to `mix`."""
+    # A stream's rate may change midway.
+    for (rate, channels), group in groupby(
+        blocks, key=lambda block: (block.rate, 1 if mix else block.samples.shape[1])
+    ):
+        stream = None if rate == SAMPLE_RATE else soxr.ResampleStream(rate, SAMPLE_RATE, channels)
         for samples, _ in group:
             # NaN fails this comparison too. Floats scaled like 32-bit integers pass, and are scaled down later.
             if not np.abs(samples).max(initial=0) <= 2**32:
                 raise AudioError("NaN or infinite samples")
-            mono = _downmix(samples)
-            yield stream.resample_chunk(mono) if stream else mono
+            chunk = _downmix(samples) if mix else samples
+            yield stream.resample_chunk(chunk) if stream else chunk
         if stream:
-            yield stream.resample_chunk(np.empty(0, np.float32), last=True)
+            yield stream.resample_chunk(chunk[:0], last=True)
 
 
 def _downmix(samples: np.ndarray) -> np.ndarray:
@@ -120,15 +133,15 @@ def _frame_power(audio: np.ndarray) -> np.ndarray:
     return np.einsum("fn,fn->f", centred, centred) / FRAME
 
 
-def _trim(audio: np.ndarray) -> tuple[int, int] | None:
-    """The span left without the quiet edges, at least MIN_SAMPLES long. None if all is silent."""
+def _trim(audio: np.ndarray, shortest: int) -> tuple[int, int] | None:
+    """The span left without the quiet edges, at least `shortest` samples long. None if all is silent."""
     power = _frame_power(audio)
     if power[1:-1].max() < SILENT_POWER:  # resampling turns a constant offset into a click at each end
         return None
     loud = np.flatnonzero(power > power.max() * 10 ** (-TRIM_DB / 10))
     first = max(0, int(loud[0] - MARGIN_FRAMES) * FRAME)
-    last = min(len(audio), max(int(loud[-1] + 1 + MARGIN_FRAMES) * FRAME, first + MIN_SAMPLES))
-    return min(first, last - MIN_SAMPLES), last
+    last = min(len(audio), max(int(loud[-1] + 1 + MARGIN_FRAMES) * FRAME, first + shortest))
+    return min(first, last - shortest), last
 
 
 def _quantise(audio: np.ndarray) -> np.ndarray:

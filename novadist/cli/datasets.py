@@ -34,7 +34,14 @@ def add_prepare_arguments(parser: argparse.ArgumentParser) -> None:
         "or else 0.2)",
     )
     add("--seed", metavar="N", help="decides who is held out (default: 0)")
-    add("--segment-seconds", metavar="S", help="cut longer recordings at pauses (default: 20)")
+    add("--segment-seconds", metavar="S", help="the longest clip; recordings are cut at pauses (default: 20)")
+    add(
+        "--detect-voice",
+        action=argparse.BooleanOptionalAction,
+        help="leave out music, tones and noise, and keep voices in different channels apart (default: where a "
+        "recording has neither a label nor times)",
+    )
+    add("--mix-channels", action="store_true", help="mix the channels even if they hold different voices")
     add(
         "--max-skipped",
         metavar="SHARE",

@@ -6,7 +6,8 @@ import math
 import os
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import partial
 from itertools import count
 from numbers import Number
@@ -21,15 +22,15 @@ from novadist.audio.blocks import (
     MIN_RATE,
     AudioError,
     Block,
+    Decoder,
     UnknownFormat,
     as_float,
     block_length,
 )
 from novadist.audio.decoding import decode
-from novadist.audio.segments import Segment, split
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
-from novadist.inference.recordings import Recording, recordings_in
+from novadist.inference.recordings import Recording, raw_recording, recordings_in
 from novadist.storage.paths import AnyPath, as_path
 
 # As Hugging Face's datasets and pipelines, pyannote and others name them. The first that is filled in counts.
@@ -65,7 +66,7 @@ class _Reader:
             next(self.numbers)
             yield from recordings_in(item.path if isinstance(item, Dataset) else as_path(item), warnings.warn)
         elif isinstance(item, bytes | bytearray) or (isinstance(item, memoryview) and item.format in "Bc"):
-            yield Recording(f"bytes {next(self.numbers)}", partial(_file_segments, bytes(item)))
+            yield raw_recording(f"bytes {next(self.numbers)}", partial(_read_file, bytes(item)))
         elif isinstance(item, Mapping):
             content, rate = _unpack_dict(item, rate)
             for recording in inner(content, rate):
@@ -80,7 +81,7 @@ class _Reader:
         elif hasattr(item, "read"):
             number, name = next(self.numbers), getattr(item, "name", None)
             name = name if name and isinstance(name, str) else f"file {number}"
-            yield Recording(name, partial(_file_segments, _copy_file(item)))
+            yield raw_recording(name, partial(_read_file, _copy_file(item)))
         elif pair := _as_pair(item):
             yield from inner(pair[0], _matching_rate(pair[1], rate))
         elif _holds_samples(item):
@@ -96,19 +97,19 @@ class _Reader:
         if rate is None:
             raise NovadistError("An array of audio needs its sample rate, such as rate=16000.")
         for clip in clips:
-            yield Recording(f"array {next(self.numbers)}", partial(_array_segments, clip, _checked_rate(rate)))
+            yield raw_recording(f"array {next(self.numbers)}", partial(_read_array, clip, _checked_rate(rate)))
 
 
-def _array_segments(samples: np.ndarray, rate: int, longest: float) -> Iterator[Segment]:
+def _read_array(samples: np.ndarray, rate: int, use: Callable[[Decoder], Iterator[Any]]) -> Iterator[Any]:
     frames = samples[:, None] if samples.ndim == 1 else samples
     length = block_length(rate, frames.shape[1])
-    blocks = (Block(as_float(frames[first : first + length]), rate) for first in range(0, len(frames), length))
-    return split(blocks, 0.0, longest)
+    return use(lambda: (Block(as_float(frames[at : at + length]), rate) for at in range(0, len(frames), length)))
 
 
-def _file_segments(content: bytes | IO[bytes], longest: float) -> Iterator[Segment]:
+def _read_file(content: bytes | IO[bytes], use: Callable[[Decoder], Iterator[Any]]) -> Iterator[Any]:
     try:
-        yield from split(decode(content), 0.0, longest)
+        with nullcontext() if isinstance(content, bytes) else content:
+            yield from use(partial(decode, content))
     except UnknownFormat as error:
         raise AudioError(f"{error}. Bare PCM needs an array and its rate, as from numpy.frombuffer.") from error
 
@@ -249,7 +250,7 @@ def _copy_file(file: Any) -> IO[bytes]:
         if not hasattr(file, "file"):
             raise AudioError(f"a {kind} is read asynchronously. Pass what `await file.read()` gives")
         file = file.file
-    copy = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 (decoding closes it)
+    copy = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 (reading closes it)
     try:
         file = getattr(file, "buffer", file)  # the bytes under a file opened as text
         position = _rewind(file)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from novadist.audio.segments import SAMPLE_RATE, SEGMENT_SECONDS, Segment
+from novadist.audio.frames import decibels
+from novadist.audio.segments import INAUDIBLE_DB, QUIET_DB, SAMPLE_RATE, SEGMENT_SECONDS, STEADY_DB
+from novadist.audio.utterances import UTTERANCE_SECONDS, Cutting, Stretch
 from novadist.data.sampler import prefetched
 from novadist.errors import NovadistError
 from novadist.inference.recogniser import ClipOutput, Recogniser
@@ -16,7 +18,9 @@ from novadist.inference.recordings import Recording
 
 SILENCE = "silence"
 NON_SPEECH = "non-speech"
-INAUDIBLE_DB, QUIET_DB, STEADY_DB = -72, -40, 6
+DEFAULT_WINDOW_SECONDS = UTTERANCE_SECONDS
+# Shorter gaps are the pauses of ordinary speech, and get no row.
+MIN_SILENCE_SECONDS = 0.5
 # More threads would only wait for the interpreter's lock.
 MAX_DECODING_THREADS = 4
 PARTS_AHEAD = 4
@@ -48,33 +52,44 @@ class Failure(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """A segment of a recording, or the error that ended it."""
+    """A stretch of a recording, or the error that ended it."""
 
     number: int
     """Of the recording."""
     recording: Recording
+    """With the stretch's channel."""
     start: float = 0.0
     end: float = 0.0
+    non_speech: bool = False
     error: str | None = None
 
 
-# Silence and errors have no audio, and so no output.
+# Silence, non-speech and errors have no audio, and so no output.
 PartAudio = Iterator[tuple[_Part, np.ndarray | None]]
 PartOutputs = Iterator[tuple[_Part, ClipOutput | None]]
 
 
-def predict(model: Recogniser, recordings: Iterable[Recording], domain: int) -> Iterator[Prediction | Failure]:
-    for recording, parts in outputs_by_recording(model, recordings, domain, SEGMENT_SECONDS):
+def predict(
+    model: Recogniser,
+    recordings: Iterable[Recording],
+    domain: int,
+    detect_voice: bool = True,
+    mix_channels: bool = False,
+) -> Iterator[Prediction | Failure]:
+    """A row for each recording, or for each of its channels if they hold different voices."""
+    cutting = Cutting(SEGMENT_SECONDS, detect_voice, mix_channels)
+    for recording, parts in _outputs_by_channel(model, recordings, domain, cutting):
         yield _average(model, recording, parts)
 
 
 def _average(model: Recogniser, recording: Recording, parts: PartOutputs) -> Prediction | Failure:
-    """The mean of the segments' probabilities, weighted by their durations."""
+    """The mean of the utterances' probabilities, weighted by their durations."""
     total, tokens = np.zeros(len(model.classes)), []
-    longest, longest_seconds = None, 0.0
+    longest, longest_seconds, non_speech = None, 0.0, False
     for part, output in parts:
         if part.error:
             return Failure(recording.path, part.error)
+        non_speech |= part.non_speech
         if output:
             seconds = part.end - part.start
             total += seconds * output.probabilities
@@ -83,12 +98,48 @@ def _average(model: Recogniser, recording: Recording, parts: PartOutputs) -> Pre
                 longest, longest_seconds = output, seconds
     start, end = recording.span or (None, None)
     if longest is None:
-        return silence_row(recording, start, end)
+        return _empty_row(recording, NON_SPEECH if non_speech else SILENCE, start, end)
     return emotion_row(model, recording, longest._replace(probabilities=total / total.sum(), tokens=tokens), start, end)
 
 
-def silence_row(recording: Recording, start: float | None, end: float | None) -> Prediction:
-    return Prediction(recording.path, SILENCE, {}, start, end, channel=recording.channel)
+def timeline(
+    model: Recogniser,
+    recordings: Iterable[Recording],
+    domain: int,
+    window: float | None = None,
+    detect_voice: bool = True,
+    mix_channels: bool = False,
+) -> Iterator[Prediction | Failure]:
+    """Utterances of up to `window` seconds, and what lies between them, one channel after another.
+
+    Rows come as they are found, so memory stays bounded.
+    """
+    window = DEFAULT_WINDOW_SECONDS if window is None else window
+    if not 1 <= window <= SEGMENT_SECONDS:
+        raise NovadistError(f"A timeline's window is 1 to {SEGMENT_SECONDS:g} seconds, not {window:g}.")
+    for recording, parts in _outputs_by_channel(model, recordings, domain, Cutting(window, detect_voice, mix_channels)):
+        quiet_since = reached = recording.span[0] if recording.span else 0.0
+        has_sound = False
+        for part, output in parts:
+            if part.error:
+                yield Failure(recording.path, part.error)
+                break
+            if output or part.non_speech:
+                if part.start - quiet_since >= MIN_SILENCE_SECONDS:
+                    yield _empty_row(recording, SILENCE, quiet_since, part.start)
+                span = part.start, part.end
+                yield (
+                    emotion_row(model, recording, output, *span) if output else _empty_row(recording, NON_SPEECH, *span)
+                )
+                quiet_since, has_sound = part.end, True
+            reached = part.end
+        else:
+            if reached - quiet_since >= MIN_SILENCE_SECONDS or not has_sound:
+                yield _empty_row(recording, SILENCE, quiet_since, reached)
+
+
+def _empty_row(recording: Recording, label: str, start: float | None, end: float | None) -> Prediction:
+    return Prediction(recording.path, label, {}, start, end, channel=recording.channel)
 
 
 def emotion_row(
@@ -100,32 +151,35 @@ def emotion_row(
     return Prediction(recording.path, label, probabilities, start, end, *extras, recording.channel)
 
 
-def outputs_by_recording(
-    model: Recogniser, recordings: Iterable[Recording], domain: int, longest: float
+def _outputs_by_channel(
+    model: Recogniser, recordings: Iterable[Recording], domain: int, cutting: Cutting
 ) -> Iterator[tuple[Recording, PartOutputs]]:
-    """Batches run across recordings, so read one recording's parts before taking the next."""
+    """Batches run across recordings, so read one channel's parts before taking the next."""
     # Recordings are opened in order, as a Parquet file needs, and their first parts are decoded in parallel.
-    opened = (_open(_Part(number, recording), longest) for number, recording in enumerate(recordings))
+    opened = (_open(_Part(number, recording), cutting) for number, recording in enumerate(recordings))
     threads = min(MAX_DECODING_THREADS, torch.get_num_threads())
     audio = chain.from_iterable(prefetched(_decode_ahead, opened, 4 * threads, threads))
-    for _, parts in groupby(model.stream_with_gaps(audio, domain), key=lambda pair: pair[0].number):
-        yield next(parts)[0].recording, parts  # noqa: B031 (the group is read once: its first, then the rest)
+    outputs = model.stream_with_gaps(audio, domain)
+    for _, parts in groupby(outputs, key=lambda pair: (pair[0].number, pair[0].recording.channel)):
+        first = next(parts)
+        yield first[0].recording, chain([first], parts)  # noqa: B031
 
 
-def _open(first: _Part, longest: float) -> PartAudio:
-    """The first part is empty, so that a recording with no sound in it still gets its row."""
+def _open(part: _Part, cutting: Cutting) -> PartAudio:
     try:
-        return chain([(first, None)], _parts(first, first.recording.segments(longest)))
+        return _parts(part, part.recording.cut(cutting))
     except NovadistError as error:
-        return iter([(first, None), (first._replace(error=str(error)), None)])
+        return iter([(part._replace(error=str(error)), None)])
 
 
-def _parts(first: _Part, segments: Iterator[Segment]) -> PartAudio:
+def _parts(part: _Part, stretches: Iterator[Stretch]) -> PartAudio:
     try:
-        for start, end, audio in segments:
-            yield first._replace(start=start, end=end), audio if len(audio) and not _is_background(audio) else None
+        for start, end, audio, channel, non_speech in stretches:
+            recording = part.recording if channel is None else part.recording._replace(channel=channel)
+            part = _Part(part.number, recording, start, end, non_speech)
+            yield part, audio if len(audio) and not _is_background(audio) else None
     except NovadistError as error:
-        yield first._replace(error=str(error)), None
+        yield part._replace(error=str(error)), None
 
 
 def _decode_ahead(parts: PartAudio) -> PartAudio:
@@ -136,45 +190,10 @@ def _is_background(audio: np.ndarray) -> bool:
     """Whether a clip is inaudible, or quiet and steady. Quiet alone will not do: some real sobs peak at -60 dB."""
     length = SAMPLE_RATE // 20
     frames = audio[: len(audio) // length * length].reshape(-1, length)
-    level = _decibels(frames).max()
+    level = decibels(frames.var(axis=1)).max()
     if level >= QUIET_DB:
         return False
     # The difference between samples leaves out hum and rumble, whose level swings from frame to frame.
-    hiss = _decibels(np.diff(frames))
+    hiss = decibels(np.diff(frames).var(axis=1))
     steady = len(frames) >= 10 and hiss.max() - np.percentile(hiss, 20) < STEADY_DB
     return bool(steady or level < INAUDIBLE_DB)
-
-
-def _decibels(frames: np.ndarray) -> np.ndarray:
-    return 10 * np.log10(frames.var(axis=1) + 1e-12)
-
-
-# About one sentence, as in the corpora that models learn from.
-DEFAULT_WINDOW_SECONDS = 4.0
-# Shorter gaps are the pauses of ordinary speech, and get no row.
-MIN_SILENCE_SECONDS = 0.5
-
-
-def timeline(
-    model: Recogniser, recordings: Iterable[Recording], domain: int, window: float | None = None
-) -> Iterator[Prediction | Failure]:
-    """Windows of up to `window` seconds, cut at pauses. Rows come as they are found, so memory stays bounded."""
-    window = DEFAULT_WINDOW_SECONDS if window is None else window
-    if not 1 <= window <= SEGMENT_SECONDS:
-        raise NovadistError(f"A timeline's window is 1 to {SEGMENT_SECONDS:g} seconds, not {window:g}.")
-    for recording, parts in outputs_by_recording(model, recordings, domain, window):
-        quiet_since = reached = recording.span[0] if recording.span else 0.0
-        has_sound = False
-        for part, output in parts:
-            if part.error:
-                yield Failure(recording.path, part.error)
-                break
-            if output:
-                if part.start - quiet_since >= MIN_SILENCE_SECONDS:
-                    yield silence_row(recording, quiet_since, part.start)
-                yield emotion_row(model, recording, output, part.start, part.end)
-                quiet_since, has_sound = part.end, True
-            reached = part.end
-        else:
-            if reached - quiet_since >= MIN_SILENCE_SECONDS or not has_sound:
-                yield silence_row(recording, quiet_since, reached)

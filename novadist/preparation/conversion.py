@@ -10,14 +10,17 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from novadist.audio.segments import read_segments
+from novadist.audio.decoding import decode
+from novadist.audio.segments import SilentAudio
+from novadist.audio.utterances import Cutting, Stretch, cut_recording
 from novadist.data.dataset import SHARDS
 from novadist.data.shards import ShardWriter, checksum, encode_wav, write_shard
 from novadist.errors import NovadistError
@@ -28,6 +31,9 @@ from novadist.storage.files import atomic
 SHARDS_WANTED = 32
 MIN_RECORDS, MAX_RECORDS, MAX_SOURCE_BYTES = 16, 1000, 256 * 2**20
 
+NonSpeech = tuple[int, float, float, int | None]
+"""A record's number, and the start, end and channel of sound in it that is no voice."""
+
 
 class Task(NamedTuple):
     """The making of one shard."""
@@ -35,8 +41,9 @@ class Task(NamedTuple):
     shard: str
     records: dict[int, Record]
     """By their position in the source's listing."""
-    longest: float
-    """The longest clip, in seconds."""
+    cutting: Cutting
+    raw: list[int]
+    """The records that nobody vouches for. Only they are searched for voice."""
     stamp: str
     """Changes with the records, the options, and the sizes and times of the files."""
 
@@ -48,9 +55,10 @@ class Receipt(TypedDict):
     """Rows of the index with no split but the source's, and with the number of their record."""
     skipped: list[tuple[int, str]]
     """Record and reason."""
+    non_speech: list[NonSpeech]
 
 
-def plan_tasks(records: dict[int, Record], longest: float) -> list[Task]:
+def plan_tasks(records: dict[int, Record], cutting: Cutting, raw: Set[int]) -> list[Task]:
     uses = Counter(record.file for record in records.values())
     states = {file: _size_and_time(file) for file in uses}
     max_records = min(MAX_RECORDS, max(MIN_RECORDS, math.ceil(len(records) / SHARDS_WANTED)))
@@ -63,10 +71,12 @@ def plan_tasks(records: dict[int, Record], longest: float) -> list[Task]:
         batches[-1][number] = record
         source_bytes += states[record.file][0] / uses[record.file]
 
-    def stamp(batch: dict[int, Record]) -> str:
-        return checksum(ascii((longest, batch, [states[record.file] for record in batch.values()])).encode())
+    def task(number: int, batch: dict[int, Record]) -> Task:
+        own_raw = [record for record in batch if record in raw]
+        inputs = cutting, batch, own_raw, [states[record.file] for record in batch.values()]
+        return Task(f"{SHARDS}/{number:06}.tar", batch, cutting, own_raw, checksum(ascii(inputs).encode()))
 
-    return [Task(f"{SHARDS}/{n:06}.tar", batch, longest, stamp(batch)) for n, batch in enumerate(batches)]
+    return [task(number, batch) for number, batch in enumerate(batches)]
 
 
 def _size_and_time(file: str) -> tuple[int, int, int]:
@@ -135,39 +145,54 @@ def _exit_with_parent() -> None:
 
 
 def _convert(task: Task, work: Path) -> int:
-    receipt = Receipt(stamp=task.stamp, bytes=0, clips=[], skipped=[])
+    receipt, raw = Receipt(stamp=task.stamp, bytes=0, clips=[], skipped=[], non_speech=[]), set(task.raw)
     _receipt_path(task, work).unlink(missing_ok=True)
     with write_shard(work / task.shard) as shard:
         for number, record in task.records.items():
+            cutting = Cutting(task.cutting.longest, number in raw, task.cutting.mix_channels or record.mix_channels)
             try:
-                clips = _add_record(number, record, task.longest, shard, work)
+                clips, non_speech = _add_record(number, record, cutting, shard, work)
             except NovadistError as error:
                 receipt["skipped"].append((number, str(error)))
             else:
                 receipt["clips"] += [{**clip, "shard": task.shard, "record": number} for clip in clips]
+                receipt["non_speech"] += [(number, *span) for span in non_speech]
     receipt["bytes"] = (work / task.shard).stat().st_size
     with atomic(_receipt_path(task, work)) as draft:
         draft.write_text(json.dumps(receipt))
     return len(task.records)
 
 
-def _add_record(number: int, record: Record, longest: float, shard: ShardWriter, work: Path) -> list[dict[str, Any]]:
-    """Add all of a record's clips to the shard, or none."""
+def _add_record(
+    number: int, record: Record, cutting: Cutting, shard: ShardWriter, work: Path
+) -> tuple[list[dict[str, Any]], list[tuple[float, float, int | None]]]:
+    """Add all of a record's clips to the shard, or none. Returns them, and where the record holds non-speech."""
     source = record.extract(record.file) if record.extract else Path(record.file)
-    known = {"label": record.label, "speaker": record.speaker, "language": record.language}
-    known |= {"split": record.split} if record.split else {}
+    decoder = partial(decode, source, record.start, record.end, record.channel)
     # Damage may show only at the end of a long recording, so its clips wait here, on disk if they are many.
     with tempfile.SpooledTemporaryFile(2**25, dir=str(work)) as waiting:
-        found = []
-        for start, end, audio in read_segments(source, record.start, record.end, longest, channel=record.channel):
-            fields = {"path": record.path, "start": start, "end": end, "samples": len(audio), **known}
-            found.append((fields, waiting.write(encode_wav(audio))))
+        found, non_speech = [], []
+        for stretch in cut_recording(decoder, record.start, cutting):
+            channel = record.channel if stretch.channel is None else stretch.channel
+            if stretch.non_speech:
+                non_speech.append((stretch.start, stretch.end, channel))
+            elif len(stretch.audio):
+                found.append((_fields(record, stretch, channel), channel, waiting.write(encode_wav(stretch.audio))))
+        if not found and not non_speech:
+            raise SilentAudio("silent")
         waiting.seek(0)
         clips = []
-        for segment, (fields, size) in enumerate(found):
+        for segment, (fields, channel, size) in enumerate(found):
             key, wav = f"{number:08}-{segment:05}", waiting.read(size)
             offset = shard.add(key, wav, fields)
             # The channel stays out of the shard, where a reader would look for it in the stored mono clip.
             stored = {"checksum": checksum(wav), "offset": offset, "size": size}
-            clips.append({"key": key, **fields, "channel": record.channel, **stored})
-    return clips
+            clips.append({"key": key, **fields, "channel": channel, **stored})
+    return clips, non_speech
+
+
+def _fields(record: Record, clip: Stretch, channel: int | None) -> dict[str, Any]:
+    speaker = record.speaker or (None if channel is None else f"{record.path}, channel {channel}")
+    fields = {"path": record.path, "start": clip.start, "end": clip.end, "samples": len(clip.audio)}
+    known = {"label": record.label, "speaker": speaker, "language": record.language}
+    return fields | known | ({"split": record.split} if record.split else {})

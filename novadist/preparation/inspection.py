@@ -22,7 +22,7 @@ def overview(dataset: Dataset) -> list[str]:
     train, heldout = dataset.index.filter(pc.invert(is_heldout)), dataset.index.filter(is_heldout)
     in_train, in_heldout = _counts(train, "label"), _counts(heldout, "label")
     lines = [
-        f"{counted(len(dataset), 'clip')}, {_duration(seconds.sum())} in all",
+        f"{counted(len(dataset), 'clip')}, {duration_text(seconds.sum())} in all",
         f"Length: {seconds.min():.2f} to {seconds.max():.2f} s, median {np.median(seconds):.2f} s",
         _speakers(dataset.index, heldout),
     ]
@@ -59,7 +59,7 @@ def _counts(index: pa.Table, column: str) -> Counter[str]:
     return Counter({entry["values"] or "": entry["counts"] for entry in index[column].value_counts().to_pylist()})
 
 
-def _duration(seconds: float) -> str:
+def duration_text(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

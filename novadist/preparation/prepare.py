@@ -11,23 +11,24 @@ from pydantic import Field
 from tqdm import tqdm
 
 from novadist.audio.segments import SAMPLE_RATE, SEGMENT_SECONDS
+from novadist.audio.utterances import Cutting
 from novadist.data.dataset import VERSION, Dataset
 from novadist.data.index import SCHEMA, fingerprint, write_index
 from novadist.environment import usable_cores
 from novadist.errors import NovadistError
 from novadist.options import Options
-from novadist.preparation.conversion import Task, plan_tasks, read_receipt, run_tasks
-from novadist.preparation.selection import select
+from novadist.preparation.conversion import NonSpeech, Task, plan_tasks, read_receipt, run_tasks
+from novadist.preparation.left_out import SKIPPED_FILE, allowed_skips, cutting_notes, report_skipped
+from novadist.preparation.selection import is_vouched, select
 from novadist.preparation.sources.records import Record
 from novadist.preparation.sources.source import list_source
 from novadist.preparation.splits import choose_heldout, keep_own_split
 from novadist.preparation.workspace import check_free, publish_shards, staged_for, workspace
-from novadist.storage.files import atomic, write_description
+from novadist.storage.files import write_description
 from novadist.storage.paths import AnyPath, as_path, is_local
 from novadist.storage.s3 import S3Path
-from novadist.text import counted, tally, write_csv
+from novadist.text import counted, tally
 
-SKIPPED_FILE = "skipped.csv"
 HELDOUT_FRACTION = 0.2
 
 
@@ -46,6 +47,13 @@ class PrepareOptions(Options):
     """Decides who is held out."""
     segment_seconds: float = Field(default=SEGMENT_SECONDS, ge=1, le=600)
     """Longer recordings are cut at pauses into clips no longer than this."""
+    detect_voice: bool | None = None
+    """Whether to leave out music, tones and noise, and keep voices in different channels apart.
+
+    By default that is done where a recording has neither a label nor times.
+    """
+    mix_channels: bool = False
+    """Mix the channels even if they hold different voices."""
     max_skipped: float | None = Field(default=None, ge=0, le=1)
     """The share of recordings that may be unusable. By default a tenth, or in a small set ten but at most half."""
     workers: int | None = Field(default=None, ge=1, le=1024)
@@ -71,16 +79,27 @@ def prepare(src: Path, out: AnyPath, options: PrepareOptions = PrepareOptions())
     check_free(out)
     listing = list_source(src, options.corpus, options.part)
     records, asked, left_out, label_notes = select(listing, options.classes, options.map)
+    if options.detect_voice is None:
+        raw = {n for n, record in records.items() if not (record.label or is_vouched(listing.records[n]))}
+    else:
+        raw = set(records) if options.detect_voice else set()
     listing.records.clear()  # a million of them take much memory
     notes = listing.notes + listing.warnings + label_notes + keep_own_split(records, draw=options.heldout is not None)
     skipped = _known_problems(records)
-    tasks = plan_tasks({n: record for n, record in records.items() if n not in skipped}, options.segment_seconds)
+    cutting = Cutting(options.segment_seconds, mix_channels=options.mix_channels)
+    tasks = plan_tasks({n: record for n, record in records.items() if n not in skipped}, cutting, raw)
+    non_speech: list[NonSpeech] = []
 
     with workspace(out) as work:
-        if len(skipped) <= _allowed_skips(len(records), options):  # otherwise fail now, not after hours
+        if len(skipped) <= allowed_skips(len(records), options.max_skipped):  # otherwise fail now, not after hours
             notes += _convert(tasks, work, options.workers)
-            index, files, shards = _collect(tasks, work, records, skipped)
-        reasons = _report_skipped(out, records, skipped, options)
+            index, files, shards, clip_counts = _collect(tasks, work, records, skipped, non_speech)
+        reasons = report_skipped(out, records, skipped, non_speech, options.max_skipped)
+        if not len(index):
+            raise NovadistError(
+                f"No voice was found in {src}, only music, tones or noise. If there are voices in it, add "
+                "--no-detect-voice."
+            )
         own_split = not index["split"].null_count
         index = index if own_split else _with_splits(index, files, options)
         classes = asked or sorted(index["label"].drop_null().unique().to_pylist())
@@ -104,9 +123,7 @@ def prepare(src: Path, out: AnyPath, options: PrepareOptions = PrepareOptions())
 
     if skipped:
         notes.append(f"Skipped {counted(len(skipped), 'recording')}: {tally(reasons)}. See {out / SKIPPED_FILE}.")
-    if len(index) > (used := len(records) - len(skipped)):
-        cut = f"Recordings over {options.segment_seconds:g} s were cut at pauses"
-        notes.append(f"{cut}: {counted(used, 'recording')} gave {len(index):,} clips.")
+    notes += cutting_notes(out, clip_counts, raw, non_speech, options.segment_seconds)
     return Summary(Dataset(out), reasons, left_out, notes)
 
 
@@ -145,23 +162,28 @@ def _convert(tasks: list[Task], work: Path, workers: int | None) -> list[str]:
 
 
 def _collect(
-    tasks: list[Task], work: Path, records: dict[int, Record], skipped: dict[int, str]
-) -> tuple[pa.Table, list[str], list[dict[str, Any]]]:
-    """From the receipts: the index before any draw, each clip's recording, and the shards. Adds to `skipped`."""
+    tasks: list[Task], work: Path, records: dict[int, Record], skipped: dict[int, str], non_speech: list[NonSpeech]
+) -> tuple[pa.Table, list[str], list[dict[str, Any]], Counter[tuple[int, int | None]]]:
+    """From the receipts: the index before any draw, each clip's recording, the shards, and the count of clips
+    by record and channel. Adds to `skipped` and `non_speech`.
+    """
+    counts: Counter[tuple[int, int | None]] = Counter()
     tables, recordings, shards, here = [SCHEMA.empty_table()], [], [], Path.cwd()
     for task in tasks:
         receipt = read_receipt(task, work)
         if receipt is None:
             raise NovadistError(f"{work / task.shard} was removed or changed. Run the command again.")
         skipped.update(receipt["skipped"])
+        non_speech += receipt["non_speech"]
         if clips := receipt["clips"]:
+            counts.update((clip["record"], clip["channel"]) for clip in clips)
             tables.append(pa.Table.from_pylist(clips, SCHEMA))
             sources = (records[clip["record"]] for clip in clips)
             recordings += [
                 record.path if record.extract else os.path.normpath(here / record.file) for record in sources
             ]
             shards.append({"name": task.shard, "clips": len(clips), "bytes": receipt["bytes"]})
-    return pa.concat_tables(tables), recordings, shards
+    return pa.concat_tables(tables), recordings, shards, counts
 
 
 def _with_splits(index: pa.Table, recordings: list[str], options: PrepareOptions) -> pa.Table:
@@ -170,29 +192,3 @@ def _with_splits(index: pa.Table, recordings: list[str], options: PrepareOptions
     heldout = choose_heldout(speakers, recordings, checksums, fraction, options.seed)
     splits = pa.array(["heldout" if held else "train" for held in heldout])
     return index.set_column(SCHEMA.get_field_index("split"), "split", splits)
-
-
-def _allowed_skips(records: int, options: PrepareOptions) -> float:
-    if options.max_skipped is None:
-        return max(records / 10, min(10, records / 2))
-    return min(options.max_skipped * records, records - 1)
-
-
-def _report_skipped(
-    out: Path, records: dict[int, Record], skipped: dict[int, str], options: PrepareOptions
-) -> Counter[str]:
-    """Write skipped.csv, and count the reasons. Fails if they are too many."""
-    rows = [(records[n].path, records[n].start or None, records[n].end, skipped[n]) for n in sorted(skipped)]
-    # With a byte-order mark, or Excel garbles names in other scripts.
-    with atomic(out / SKIPPED_FILE) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
-        write_csv(file, ("path", "start", "end", "reason"), rows)
-    reasons = Counter(reason.partition(" (")[0] for reason in skipped.values())
-    if len(skipped) > _allowed_skips(len(records), options):
-        first = min(skipped)
-        advice = "Mend them and run the command again"
-        advice += "." if len(skipped) == len(records) else ", or add --max-skipped 1 to go on without them."
-        raise NovadistError(
-            f"{len(skipped):,} of {counted(len(records), 'recording')} cannot be used: {tally(reasons)}. The first is "
-            f"{records[first].file or records[first].path!r}, and {out / SKIPPED_FILE} lists them all. {advice}"
-        )
-    return reasons

@@ -23,6 +23,11 @@ class Selection(NamedTuple):
     notes: list[str]
 
 
+def is_vouched(record: Record) -> bool:
+    """Whether someone has labelled it or picked its times. No voice detector overrules that."""
+    return bool(record.start or record.end or (record.label and not is_placeholder(record.label)))
+
+
 def select(listing: Listing, classes: Classes, renames: Mapping[str, str]) -> Selection:
     renames = {class_name(old): class_name(new) for old, new in renames.items()}
     labels, notes = read_labels(listing.records, classes, renames)

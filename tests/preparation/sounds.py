@@ -7,13 +7,30 @@ import av
 import numpy as np
 import soundfile
 
+VOWELS = [(730, 1090, 2440), (530, 1840, 2480), (570, 840, 2410), (660, 1700, 2400)]
 
-def voice(seed=0, seconds=0.5, rate=16_000):
+
+def chord(seed=0, seconds=0.5, rate=16_000):
     """A steady chord that differs with the seed, in 16-bit steps so that every lossless container holds it exactly."""
     time = np.arange(round(seconds * rate)) / rate
     pitches = np.random.default_rng(seed).uniform(150, 900, 3)
-    chord = sum(0.1 * np.sin(2 * np.pi * pitch * time) for pitch in pitches)
-    return (np.round(chord * 2**15) / 2**15).astype(np.float32)
+    return _in_steps(sum(0.1 * np.sin(2 * np.pi * pitch * time) for pitch in pitches))
+
+
+def voice(seed=0, seconds=0.5, rate=16_000):
+    """Like a chord it has no pause and is the same at any rate. But it has syllables, so it passes for a voice."""
+    time, random = np.arange(round(seconds * rate)) / rate, np.random.default_rng(seed)
+    pitch, syllables, harmonics = random.uniform(150, 200), random.uniform(3.8, 4.6), np.arange(1, 17)
+    turn = 2 * np.pi * syllables * time
+    phase = 2 * np.pi * pitch * time + 0.06 * pitch / syllables * (np.sin(0.37 * turn) - np.cos(turn))
+    resonance = (1 / (1 + ((harmonics[:, None] * pitch - VOWELS[seed % len(VOWELS)]) / 110) ** 2)).sum(1) + 0.05
+    strengths = resonance * harmonics**-0.3
+    vowel = sum(strength * np.sin(n * phase) for n, strength in zip(harmonics, strengths, strict=True))
+    return _in_steps(0.14 * vowel / np.linalg.norm(strengths) * (0.05 + np.sin(turn / 2) ** 2))
+
+
+def _in_steps(samples):
+    return (np.round(samples * 2**15) / 2**15).astype(np.float32)
 
 
 def encoded(samples, rate=16_000, format="WAV", subtype="FLOAT"):

@@ -18,7 +18,7 @@ from novadist.audio.blocks import AudioError
 from novadist.audio.decoding import decode
 from novadist.audio.segments import load_clip, read_segments
 from novadist.preparation.sources.files import find_audio
-from tests.preparation.sounds import encoded, ffmpeg_encoded, save, voice
+from tests.preparation.sounds import chord, encoded, ffmpeg_encoded, save
 
 RATE = 48_000
 # Format, and the codecs of the sound and of the picture.
@@ -36,7 +36,7 @@ def beeps(times, seconds, rate=RATE):
     """Half a second of sound at each time."""
     samples = np.zeros(round(seconds * rate), np.float32)
     for time in times:
-        samples[round(time * rate) :][: rate // 2] = voice(rate=rate)
+        samples[round(time * rate) :][: rate // 2] = chord(rate=rate)
     return samples
 
 
@@ -206,7 +206,7 @@ def test_rate_and_channels_may_change_midway(format, codec, tmp_path):
     content = ffmpeg_encoded(beeps([1], 4), RATE, format, codec) + ffmpeg_encoded(second, 32_000, format, codec)
     assert_times(content, [1, 7], 8.05, tmp_path)
     for segment in read_segments(content, longest=4):
-        pitches = np.abs(np.fft.rfft(segment.audio, 16_000)), np.abs(np.fft.rfft(voice(), 16_000))
+        pitches = np.abs(np.fft.rfft(segment.audio, 16_000)), np.abs(np.fft.rfft(chord(), 16_000))
         assert pitches[1][pitches[0].argmax()] > 0.8 * pitches[1].max()
 
 
@@ -230,10 +230,10 @@ def test_a_tag_that_is_not_utf_8_is_no_error():
 
 
 def test_one_channel_is_read_alone():
-    call = encoded(np.stack([voice(1), voice(2)], axis=1))
+    call = encoded(np.stack([chord(1), chord(2)], axis=1))
     for channel in 0, 1:
         (segment,) = read_segments(call, channel=channel)
-        np.testing.assert_array_equal(segment.audio, voice(channel + 1))
+        np.testing.assert_array_equal(segment.audio, chord(channel + 1))
     for channel in 2, -1:
         with pytest.raises(AudioError, match="no such channel"):
             list(read_segments(call, channel=channel))

@@ -110,7 +110,7 @@ def test_spans_and_long_recordings_keep_their_times_and_one_split(manifest, tmp_
     samples = np.concatenate([voice(seed, 15) for seed in range(3)])
     long = save(tmp_path / "long.wav", encoded(samples))
     rows = [("long.wav", 1, 2.5), ("./long.wav", "", ""), (save_voice(tmp_path / "short.wav", 9), "", "")]
-    dataset = prepare(manifest(rows, "path,start,end"), tmp_path / "out").dataset
+    dataset = prepare(manifest(rows, "path,start,end"), tmp_path / "out", PrepareOptions(detect_voice=False)).dataset
     expected = [(1, 2.5, samples[16_000:40_000]), *read_segments(long)]
     assert len(dataset) == len(expected) + 1 > 4
     for row, (start, end, audio) in enumerate(expected):
@@ -202,7 +202,7 @@ def test_version_1_of_the_format_keeps_its_keys_checksums_and_fingerprint(tmp_pa
     samples = (np.arange(1600) % 100 * 100).astype("<i2")
     wav = b"RIFF" + struct.pack("<I8sIHHIIHH4sI", 3236, b"WAVEfmt ", 16, 1, 1, 16_000, 32_000, 2, 16, b"data", 3200)
     wav += samples.tobytes()
-    dataset = prepare(save(tmp_path / "a.wav", wav), tmp_path / "out").dataset
+    dataset = prepare(save(tmp_path / "a.wav", wav), tmp_path / "out", PrepareOptions(detect_voice=False)).dataset
     (row,) = dataset.index.to_pylist()
     checksum = hashlib.sha256(wav).hexdigest()[:32]
     assert (row["key"], row["shard"], row["checksum"]) == ("00000000-00000", "shards/000000.tar", checksum)

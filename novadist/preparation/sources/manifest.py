@@ -70,7 +70,7 @@ class ListingBuilder:
         label, speaker, split = (sys.intern(row.get(column, "")) or None for column in ("label", "speaker", "split"))
         language = _language(row.get("language", ""))
         record = record._replace(label=label, speaker=speaker, language=language, channel=channel, split=split)
-        self._listing.records.append(record)
+        self._listing.records.append(record._replace(mix_channels=True) if "channel" in row else record)
         check_count(len(self._listing.records), "The source")
 
     def finish(self) -> Listing:

@@ -35,9 +35,11 @@ class Record(NamedTuple):
     problem: str | None = None
     """Why it must be skipped, if that is known before decoding."""
     channel: int | None = None
-    """The one channel to read, counted from 0. None mixes them all."""
+    """The one channel to read, counted from 0. None reads them all."""
     split: str | None = None
     """The source's own split. Like the label and the speaker, it is spelled as in the source."""
+    mix_channels: bool = False
+    """Whether those that are read are mixed even if their voices differ, as a manifest's `channel` column asks."""
 
 
 @dataclass

@@ -2,17 +2,21 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from novadist.errors import NovadistError, explaining_disk_errors
 
 if TYPE_CHECKING:
     from novadist.data.dataset import Dataset
     from novadist.inference.prediction import Failure, Prediction
+    from novadist.inference.summary import Summary
+    from novadist.inference.tracking import Predictor
 
 PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
 
 
 def _print_notes(notes: Iterable[str]) -> None:
@@ -71,17 +75,15 @@ def load(model: PathLike, device: str | None = None) -> "Model":
     return Model(model, device)
 
 
-def _collect(results: Iterable["Prediction | Failure"]) -> list["Prediction"]:
+def _raising(results: Iterable["Result | Failure"]) -> Iterator[Result]:
     """The first failure is raised."""
     from novadist.inference.prediction import Failure
     from novadist.text import printable
 
-    predictions = []
     for result in results:
         if isinstance(result, Failure):
             raise NovadistError(printable(f"{result.path}: {result.reason}"))
-        predictions.append(result)
-    return predictions
+        yield result
 
 
 class Model:
@@ -101,22 +103,81 @@ class Model:
         return f"Model(classes={self.classes}, encoder={self._recogniser.description.encoder.name!r})"
 
     @explaining_disk_errors()
-    def predict(self, audio: Any, rate: int | None = None, like: str | None = None) -> list["Prediction"]:
-        """One prediction for each recording. Arrays need their sample `rate`, unless they carry it."""
+    def predict(
+        self,
+        audio: Any,
+        rate: int | None = None,
+        like: str | None = None,
+        *,
+        min_confidence: float | None = None,
+        detect_voice: bool = True,
+        mix_channels: bool = False,
+    ) -> list["Prediction"]:
+        """One prediction for each recording, or for each of its channels if they hold different voices.
+
+        Arrays need their sample `rate`, unless they carry it. A top probability under `min_confidence` is `unsure`.
+        """
         from novadist.inference.inputs import recordings_of
         from novadist.inference.prediction import predict
 
-        return _collect(predict(self._recogniser, recordings_of(audio, rate), self._recogniser.domain(like)))
+        run = self._predictor(predict, like, min_confidence, detect_voice, mix_channels)
+        return list(_raising(run(recordings_of(audio, rate))))
 
     @explaining_disk_errors()
     def timeline(
-        self, audio: Any, rate: int | None = None, like: str | None = None, window: float | None = None
+        self,
+        audio: Any,
+        rate: int | None = None,
+        like: str | None = None,
+        window: float | None = None,
+        *,
+        min_confidence: float | None = None,
+        detect_voice: bool = True,
+        mix_channels: bool = False,
     ) -> list["Prediction"]:
-        """A prediction for each window of up to `window` seconds, and for each silence."""
+        """A prediction for each utterance of up to `window` seconds, and for the silence and non-speech between."""
         from novadist.inference.inputs import recordings_of
         from novadist.inference.prediction import timeline
 
-        return _collect(timeline(self._recogniser, recordings_of(audio, rate), self._recogniser.domain(like), window))
+        run = self._predictor(partial(timeline, window=window), like, min_confidence, detect_voice, mix_channels)
+        return list(_raising(run(recordings_of(audio, rate))))
+
+    @explaining_disk_errors()
+    def summary(
+        self,
+        audio: Any,
+        rate: int | None = None,
+        like: str | None = None,
+        window: float | None = None,
+        *,
+        min_confidence: float | None = None,
+        detect_voice: bool = True,
+        mix_channels: bool = False,
+    ) -> list["Summary"]:
+        """The minutes of each emotion in the timeline of each recording and channel."""
+        from novadist.data.dataset import Dataset
+        from novadist.inference.inputs import PATHS, recordings_of
+        from novadist.inference.prediction import timeline
+        from novadist.inference.summary import summarise
+        from novadist.inference.timelines import by_file, timelines
+        from novadist.inference.tracking import track
+
+        # Two datasets or manifests may each have a file of the same name.
+        are_sources = isinstance(audio, list | tuple) and all(isinstance(item, (*PATHS, Dataset)) for item in audio)
+        inputs = (each for item in (audio if are_sources else [audio]) for each in by_file(recordings_of(item, rate)))
+        run = self._predictor(partial(timeline, window=window), like, min_confidence, detect_voice, mix_channels)
+        files = _raising(timelines(track(run, inputs)))
+        return [summary for file in files for summary in summarise(file, self.classes)]
+
+    def _predictor(
+        self, run: Callable[..., Any], like: str | None, min_confidence: float | None, detect: bool, mix: bool
+    ) -> "Predictor":
+        from novadist.inference.unsure import marking_unsure
+
+        bound = partial(
+            run, self._recogniser, domain=self._recogniser.domain(like), detect_voice=detect, mix_channels=mix
+        )
+        return lambda recordings: marking_unsure(bound(recordings), min_confidence)
 
     @explaining_disk_errors()
     def evaluate(self, dataset: Any, split: str = "all") -> dict[str, Any]:

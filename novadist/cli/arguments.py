@@ -10,6 +10,7 @@ from typing import TextIO
 from novadist.errors import NovadistError
 
 ALIASES = {"ndjson": "jsonl", "pq": "parquet", "htm": "html"}
+BINARY_FORMATS = ("parquet", "xlsx")
 TEXT_ENDINGS = ("txt", "text", "log")
 NEUTRAL_ENDINGS = ("out", "dat", "tmp")
 
@@ -33,10 +34,11 @@ def output_format(output: Path | None, formats: Sequence[str], asked: str | None
     chosen = asked or formats[0]
     # A date or a version after the last dot names no format.
     is_neutral = not ending or ending in NEUTRAL_ENDINGS or ending.removeprefix("v").replace("-", "").isdigit()
-    if is_neutral or (ending in TEXT_ENDINGS and chosen != "parquet"):
+    if is_neutral or (ending in TEXT_ENDINGS and chosen not in BINARY_FORMATS):
         return chosen
     endings = ", ".join(".txt" if name == "table" else f".{name}" for name in ([asked] if asked else formats))
-    advice = " Spreadsheet programs open .csv." if ending.startswith(("xls", "ods", "numbers")) else ""
+    sheets = ".xlsx and .csv" if "xlsx" in formats and not asked else ".csv"
+    advice = f" Spreadsheet programs open {sheets}." if ending.startswith(("xls", "ods", "numbers")) else ""
     raise NovadistError(f"{output} would not be a true .{ending} file. End its name in {endings}.{advice}")
 
 

@@ -97,6 +97,7 @@ def test_every_format_holds_the_same_rows(folder, model, files, tmp_path, capsys
     for found, line, row, stored, shown in zip(expected, lines, sheet, table, text, strict=True):
         assert found.path == line["path"] == row["path"] == stored["path"] == shown.split()[-1]
         assert found.label == line["label"] == row["label"] == stored["label"] == shown.split()[0]
+        assert line["channel"] == int(row["channel"]) == stored["channel"] == 0
         assert found.probabilities == line["probabilities"] == stored["probabilities"]
         assert found.probabilities == {name: float(row[name]) for name in CLASSES}
         assert line["intensity"] == pytest.approx(2 * np.arctanh(np.linalg.norm(line["embedding"])))
@@ -112,7 +113,7 @@ def test_a_bad_file_is_reported_and_the_rest_go_on(folder, files, tmp_path, caps
     printed = run(capsys, "predict", folder, *paths, "--format", "jsonl", code=1)
     rows = [json.loads(line) for line in printed.out.splitlines()]
     assert [row["path"] for row in rows] == [str(paths[index]) for index in (1, 3, 4)]
-    assert rows[1] == {"path": str(paths[3]), "label": "silence", "probabilities": {}}
+    assert rows[1] == {"path": str(paths[3]), "channel": 0, "label": "silence", "probabilities": {}}
     assert [line.split(": ")[1] for line in printed.err.splitlines()] == [str(paths[0]), str(paths[2])]
 
 
@@ -239,8 +240,15 @@ def test_a_file_has_the_format_that_its_name_says(folder, files, name, read, tmp
 @pytest.mark.parametrize(
     ("command", "name", "options", "message"),
     [
-        *[("predict", name, [], "would not be a true") for name in ("a.xlsx", "a.csv.gz", "a.srt", "a.npy")],
-        ("predict", "a.xlsx", ["--format", "csv"], "End its name in .csv"),
+        *[("predict", name, [], "would not be a true") for name in ("a.xls", "a.csv.gz", "a.srt", "a.npy")],
+        ("predict", "a.txt", ["--format", "xlsx"], "End its name in .xlsx"),
+        ("predict", "a.xlsx", ["--tokens"], "do not fit"),
+        ("predict", "a.html", ["--intensity"], "no place"),
+        ("predict", "a.csv", ["--summary", "--embedding"], "no place"),
+        ("predict", "a.csv", ["--summary", "--timeline"], "get both"),
+        ("predict", "a.csv", ["--no-audio"], "Only an .html page"),
+        *[("predict", "a.csv", ["--min-confidence", p], "from 0 to 1") for p in ("60", "-0.1", "nan")],
+        ("predict", "a.ods", ["--format", "csv"], "End its name in .csv"),
         ("predict", "a.txt", ["--format", "parquet"], "End its name in .parquet"),
         ("predict", "a.csv", ["--format", "jsonl"], "contradicts"),
         *[("suggest", name, [], "End its name in .csv") for name in ("a.xlsx", "a.parquet", "a.json")],
@@ -259,6 +267,7 @@ def test_no_control_character_reaches_the_terminal(folder, corpora, tmp_path, ca
         save(tmp_path / "audio" / f"{evil}{name}", content)
     formats = ("table", "csv", "tsv", "json", "jsonl")
     printed = [run(capsys, "predict", tmp_path / "model", tmp_path / "audio", "--format", f, code=1) for f in formats]
+    printed.append(run(capsys, "predict", tmp_path / "model", tmp_path / "audio", "--summary", code=1))
     printed.append(run(capsys, "suggest", tmp_path / "model", corpora / "speech", "-o", tmp_path / f"{evil}.csv"))
     for out, err in printed:
         assert "[2J" in out + err

@@ -11,16 +11,17 @@ usage: ./launch.sh VERB [ARGUMENT...]
   demo                                             run the whole job on synthetic audio
   test [PYTEST_ARGUMENT...]                        run the tests
   train|tune ARGUMENT...                           a run or a sweep on this machine
+  doctor [ARGUMENT...]                             check its GPUs, network and storage; also after submit or slurm
   submit [RAY_OPTION...] train|tune ARGUMENT...    the same on a running Ray cluster, through `ray job submit`
   slurm [SBATCH_OPTION...] train|tune ARGUMENT...  the same as a Slurm job, from the templates in cluster/
   kuberay [KUBECTL_OPTION...]                      apply cluster/rayjob.yaml, once your image and bucket are in it
 TEXT
 }
 
-# Splits the arguments at the first `train` or `tune` into the arrays `options` and `command`.
+# Splits the arguments at the first `train`, `tune` or `doctor` into the arrays `options` and `command`.
 split_at_command() {
   options=()
-  while [ $# -gt 0 ] && [ "$1" != train ] && [ "$1" != tune ]; do
+  while [ $# -gt 0 ] && [ "$1" != train ] && [ "$1" != tune ] && [ "$1" != doctor ]; do
     options+=("$1")
     shift
   done
@@ -64,7 +65,7 @@ case $verb in
   setup) setup ;;
   demo) setup; exec python -m novadist demo "$@" ;;
   test) setup; cd "$root"; exec python -m pytest "$@" ;;
-  train | tune) install; exec python -m novadist "$verb" "$@" ;;
+  train | tune | doctor) install; exec python -m novadist "$verb" "$@" ;;
   submit)
     split_at_command "$@"
     install

@@ -1,15 +1,16 @@
-# Trains on two GPU pods under KubeRay. It has not been run by the project's tests.
+# Trains on up to two GPU pods under KubeRay. It has not been run by the project's tests.
 #
 # Put in your image (cluster/Dockerfile) and your bucket, then:
 #   kubectl create secret generic novadist-s3 --from-env-file=FILE    # AWS_ACCESS_KEY_ID and the like
 #   kubectl apply -f cluster/rayjob.yaml
+# To check the cluster first, make the entrypoint `python -m novadist doctor run.dir=s3://BUCKET/runs`.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: novadist-train
 spec:
   entrypoint: >-
-    python -m novadist.train cluster.workers=2
+    python -m novadist.train
     data.source=s3://BUCKET/bursts data.target=s3://BUCKET/speech run.dir=s3://BUCKET/runs/first
   shutdownAfterJobFinishes: true
   # If the head is lost, a new cluster runs the same command, which continues from the last checkpoint.

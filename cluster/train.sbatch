@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains on all of the job's nodes: one worker for each GPU or, with no GPUs, one for each node.
+# Trains on as many of the job's GPUs as make the run faster or, with no GPUs, with one worker on each node.
 #
 #   sbatch --nodes=2 --gpus-per-node=4 cluster/train.sbatch data.source=DIR data.target=DIR run.dir=DIR
 #
@@ -7,8 +7,9 @@
 #SBATCH --job-name=novadist-train
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
-#SBATCH --cpus-per-task=8
-#SBATCH --mem=32G
+# For each node. These feed eight GPUs, at 4 cores and 16 GB each.
+#SBATCH --cpus-per-task=32
+#SBATCH --mem=128G
 #SBATCH --time=04:00:00
 #SBATCH --output=novadist-%j.log
 #SBATCH --open-mode=append

@@ -7,8 +7,9 @@
 #SBATCH --job-name=novadist-tune
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
-#SBATCH --cpus-per-task=16
-#SBATCH --mem=64G
+# For each node. These feed eight GPUs, at 4 cores and 16 GB each.
+#SBATCH --cpus-per-task=32
+#SBATCH --mem=128G
 #SBATCH --time=12:00:00
 #SBATCH --output=novadist-%j.log
 #SBATCH --open-mode=append

@@ -35,7 +35,12 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _announcement(job: "Job") -> str:
+    from novadist.runtime.resources import cluster_address
+    from novadist.runtime.scaling import chooses_workers
+
     config = job.config
+    undecided = chooses_workers(job) and cluster_address(config.cluster)  # until the cluster is joined
+    workers = "" if undecided else f" on {counted(config.cluster.workers, 'worker')}"
     target = f", adapting to {len(job.target):,}" if job.adapts else ""
     if len(job.source):
         start = f"Training on {len(job.source):,} clips of"
@@ -44,7 +49,7 @@ def _announcement(job: "Job") -> str:
     return (
         f"{start} {', '.join(job.classes)}{target}.\n"
         f"{job.encoder.name}, {'frozen' if config.encoder.freeze else 'fine-tuned'}; "
-        f"{job.steps:,} steps on {counted(config.cluster.workers, 'worker')}."
+        f"{job.steps:,} steps{workers}."
     )
 
 

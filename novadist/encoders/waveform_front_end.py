@@ -87,7 +87,8 @@ class WaveformFrontEnd(nn.Module):
             return torch.cat([weight, bias[None]]).expand(len(samples), -1, -1)
         moments, weight = self._moments(windows, hops, samples), weight.double()
         mean = moments[:, -1:, :-1]
-        covariance = moments[:, :-1, :-1] - mean.mT @ mean
+        # Not `@`: on a GPU, PyTorch 2.14 gives batched outer products to Triton, which needs a C compiler.
+        covariance = moments[:, :-1, :-1] - mean.mT * mean
         variance = (covariance @ weight * weight).sum(1, keepdim=True).clamp_min(0)
         scaled = weight * (norm.weight / (variance + norm.eps).sqrt())
         return torch.cat([scaled, norm.bias - mean @ scaled], dim=1).float()

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from novadist.environment import environment
 from novadist.errors import NovadistError
 from novadist.runtime.environment import (
     OBJECT_STORE_BYTES,
+    deaf_to_sigterm,
+    kill_trees,
     loopback_only,
-    own_priority,
     private_home,
     ray_folder,
+    worker_variables,
 )
 from novadist.runtime.resources import Node, this_machine
 
@@ -34,7 +37,8 @@ def _keeping_sigterm(action: Callable[..., object], **settings: Any) -> None:
     """Ray's start and its shutdown each put in a handler that exits at once, with no checkpoint."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        action(**settings)
+        with patch("ray._private.utils.set_sigterm_handler"):  # or a signal during the start would exit with status 1
+            action(**settings)
     finally:
         if callable(handler) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
@@ -45,7 +49,7 @@ def _start_ray(folder: Path) -> None:
 
     machine = this_machine()
     try:
-        with environment(private_home(folder)):
+        with environment(private_home(folder)), deaf_to_sigterm():
             _keeping_sigterm(
                 ray.init,
                 address="local",
@@ -60,19 +64,30 @@ def _start_ray(folder: Path) -> None:
         ) from error
 
 
+def _end_ray() -> None:
+    """Ray's shutdown would send each of its processes SIGTERM, and wait for it. So it is left only to disconnect."""
+    import ray
+
+    node, ray._private.worker._global_node = ray._private.worker._global_node, None
+    try:
+        _keeping_sigterm(ray.shutdown)
+    finally:
+        if node:
+            kill_trees(process.pid for _, process in node.live_processes())
+            node.kill_all_processes(check_alive=False, wait=True)
+
+
 @contextmanager
 def _private_ray() -> Iterator[None]:
     with ray_folder(_TOKEN) as folder:
         # No watcher is one process less to start, and nobody announces the preemption of a private Ray's node.
         settings = {_PRIVATE_FOLDER: str(folder), "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
         with environment(settings | loopback_only()):
-            import ray
-
             try:
                 _start_ray(folder)
                 yield
             finally:
-                _keeping_sigterm(ray.shutdown)
+                _end_ray()
 
 
 @contextmanager
@@ -87,7 +102,9 @@ def connected(address: str | None) -> Iterator[None]:
         import ray
 
         try:
-            _keeping_sigterm(ray.init, address=address, runtime_env={"env_vars": own_priority()})
+            # Ray would refuse a variable that `ray job submit` has set too, even to the same value.
+            with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+                _keeping_sigterm(ray.init, address=address, runtime_env={"env_vars": worker_variables()})
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise NovadistError(f"Could not join the Ray cluster at {address}: {error}") from error
         try:

@@ -1,11 +1,15 @@
 """The environment of a Ray that novadist starts: its own folder and token, and no call to the outside."""
 
 import os
+import signal
 import site
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from novadist.environment import environment, loopback_interface
 from novadist.storage.temporary import temporary_folder
@@ -14,11 +18,17 @@ REAL_HOME = "NOVADIST_REAL_HOME"
 OBJECT_STORE_BYTES = 200_000_000  # data streams from storage, not through Ray
 # Ray adds about 70 bytes to its folder's path, and a socket's whole path ends at 107.
 _LONGEST_TEMP = 20
+_WORKER_DEFAULTS = {
+    # Ray adds 15 to its workers' niceness, and beside any busy process they then get a thirtieth of a core.
+    "RAY_worker_niceness": "0",
+    # PyTorch 2.14 would compile kernels for some shapes with Triton, and nodes often have no C compiler.
+    "TORCH_DISABLE_NATIVE_JIT": "1",
+}
 
 
-def own_priority() -> dict[str, str]:
-    """Ray adds 15 to its workers' niceness, and beside any busy process they then get a thirtieth of a core."""
-    return {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112 (Ray's spelling)
+def worker_variables() -> dict[str, str]:
+    """Those that must be set before a worker starts. The user's own values win."""
+    return {name: os.environ.get(name, value) for name, value in _WORKER_DEFAULTS.items()}
 
 
 @contextmanager
@@ -39,8 +49,38 @@ def ray_folder(token: str) -> Iterator[Path]:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "nowhere:",  # `ray start` sends one report to say that they are off
         }
-        with environment(settings | own_priority()):
+        with environment(settings | worker_variables()):
             yield folder
+
+
+@contextmanager
+def deaf_to_sigterm() -> Iterator[None]:
+    """Processes that this thread starts in the block never get SIGTERM, and nor do theirs. SIGKILL must end them.
+
+    Slurm and systemd signal all of a job's processes at once. If Ray's obeyed, the workers would end with no
+    checkpoint, and Ray's C++ would end the driver with status 1. Ray itself does the same for Ctrl-C.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def kill_trees(roots: Iterable[int]) -> None:
+    """End these processes and all below them. Nothing in a Ray is worth a slow shutdown: runs keep files elsewhere."""
+    doomed = []
+    for pid in roots:
+        with suppress(psutil.NoSuchProcess):
+            doomed += [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    for process in doomed:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    deadline = time.monotonic() + 3
+    for process in doomed:  # until then they may still write in Ray's folder
+        with suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)
 
 
 def private_home(folder: Path) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """From a config to a finished run."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,23 +13,27 @@ from novadist.reports.results import update_results
 from novadist.runtime.cluster import cluster_nodes, connected
 from novadist.runtime.driver import fit
 from novadist.runtime.logs import notices_to, redirect_output, say
-from novadist.runtime.preflight import check_submission
-from novadist.runtime.resources import allocate, cluster_address, this_machine
-from novadist.storage.files import read_description
+from novadist.runtime.preflight import check_submission, local_device
+from novadist.runtime.resources import Node, allocate, cluster_address, this_machine
+from novadist.runtime.scaling import with_workers
+from novadist.storage.files import atomic, read_description
 from novadist.threads import sharing_cores
 from novadist.training.config import Config
 from novadist.training.job import Job, plan_job
 from novadist.training.run_folder import VERSION, claim, is_finished
 from novadist.training.stopping import Stopped, StopRequest, stop_on_signals, stoppable
 
+log = logging.getLogger(__name__)
+
 
 @explaining_disk_errors()
 def check(config: Config) -> Job:
     """Refuse a run that cannot work, before anything starts or is written."""
     check_submission(config)
-    if cluster_address(config.cluster) is None:
-        allocate(config.cluster, [this_machine()], "this machine")
-    return plan_job(config)
+    if cluster_address(config.cluster) is not None:
+        return plan_job(config)
+    allocate(config.cluster, [this_machine()], "this machine")
+    return with_workers(plan_job(config), [this_machine()])
 
 
 @contextmanager
@@ -40,30 +45,40 @@ def terminal_output(terminal: TextIO, repeats: bool = True) -> Iterator[Listener
 
 
 def _in_process(job: Job, stop: StopRequest) -> None:
-    import torch
-
     from novadist.collectives import Collectives
     from novadist.training import trainer
 
-    resources = allocate(job.config.cluster, [this_machine()], "this machine")
+    device = local_device(allocate(job.config.cluster, [this_machine()], "this machine"))
     with (
         sharing_cores(job.config.cluster.cores),
         terminal_output(sys.stderr) as bars,
         stoppable(stop, bars) as listener,
     ):
-        trainer.train(job, Collectives(device=torch.device("cuda" if resources.gpu else "cpu")), listener=listener)
+        trainer.train(job, Collectives(device=device), listener=listener)
+
+
+def _settle_workers(job: Job, nodes: list[Node]) -> Job:
+    """A cluster's GPUs are known only once it is joined, after the run's config was written."""
+    if (settled := with_workers(job, nodes)) is not job:
+        with atomic(job.folder / "config.yaml") as draft:
+            draft.write_text(settled.config.as_yaml(), encoding="utf-8")
+    return settled
 
 
 def _under_ray(job: Job, stop: StopRequest) -> None:
-    cluster, log = job.config.cluster, job.folder / "logs" / "train.log"
-    with redirect_output(log) as terminal, terminal_output(terminal) as listener, connected(cluster_address(cluster)):
-        resources = allocate(cluster, cluster_nodes(), "the cluster")
+    address, file = cluster_address(job.config.cluster), job.folder / "logs" / "train.log"
+    with redirect_output(file) as terminal, terminal_output(terminal) as listener, connected(address):
+        nodes = cluster_nodes()
+        job = _settle_workers(job, nodes)
+        resources = allocate(job.config.cluster, nodes, "the cluster")
+        if resources.gpu and (gpus := sum(node.gpus for node in nodes)) > 1:
+            log.info("Using %d of %d GPUs. cluster.workers sets another number.", job.config.cluster.workers, gpus)
         try:
             fit(job, resources, listener, stop)
         except Stopped:
             raise
         except NovadistError as error:
-            raise NovadistError(f"{error}\nThe log is {log}") from error
+            raise NovadistError(f"{error}\nThe log is {file}") from error
 
 
 @explaining_disk_errors()

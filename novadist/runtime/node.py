@@ -14,9 +14,17 @@ import threading
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-import psutil
+from novadist.runtime.environment import (
+    OBJECT_STORE_BYTES,
+    deaf_to_sigterm,
+    kill_trees,
+    loopback_only,
+    private_home,
+    ray_folder,
+)
 
-from novadist.runtime.environment import OBJECT_STORE_BYTES, loopback_only, private_home, ray_folder
+# Slurm kills a cancelled job after 30 s, unless the site has changed KillWait. The token must be deleted by then.
+GRACE_SECONDS = 25
 
 
 class Head(NamedTuple):
@@ -47,13 +55,6 @@ def address_towards(peer: str) -> str:
         return str(probe.getsockname()[0])
 
 
-def _network(address: str) -> dict[str, str]:
-    if address == "127.0.0.1":
-        return loopback_only()
-    names = [name for name, found in psutil.net_if_addrs().items() if any(a.address == address for a in found)]
-    return {"GLOO_SOCKET_IFNAME": os.environ.get("GLOO_SOCKET_IFNAME") or names[0]}
-
-
 def _start_ray(head: Head, is_head: bool, home: dict[str, str]) -> subprocess.Popen[bytes]:
     address = head.address if is_head else address_towards(head.address)
     # Ray's fixed ports would clash with those of another job on this node. 0 lets the system choose.
@@ -77,28 +78,19 @@ def _start_ray(head: Head, is_head: bool, home: dict[str, str]) -> subprocess.Po
     metrics = dict(zip(("AUTOSCALER_METRIC_PORT", "DASHBOARD_METRIC_PORT"), map(str, metric_ports), strict=True))
     own = {"RAY_ADDRESS": f"{head.address}:{head.port}"}  # or Ray's helpers search the node, and find other jobs' too
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *["--head", "--no-monitor"] * is_head]
-    return subprocess.Popen(
-        command + [f"--{name}={value}" for name, value in flags.items()],
-        env=os.environ | home | own | metrics | _network(address),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,  # its advice is to run `ray stop`, which would end other jobs' Rays too
-    )
+    with deaf_to_sigterm():
+        return subprocess.Popen(
+            command + [f"--{name}={value}" for name, value in flags.items()],
+            env=os.environ | home | own | metrics | (loopback_only() if address == "127.0.0.1" else {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,  # its advice is to run `ray stop`, which would end other jobs' Rays too
+        )
 
 
 def head_listens(head: Head) -> bool:
     with suppress(OSError), socket.create_connection((head.address, head.port), timeout=2):
         return True
     return False
-
-
-def _kill_descendants(ray: subprocess.Popen[bytes]) -> None:
-    """Nothing in this Ray is worth a slow shutdown: runs keep their files elsewhere."""
-    descendants = psutil.Process().children(recursive=True)
-    for process in descendants:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    ray.wait()
-    psutil.wait_procs(descendants, timeout=3)
 
 
 def main() -> int:
@@ -111,8 +103,10 @@ def main() -> int:
         ended.set()
 
     threading.Thread(target=await_end_of_input, daemon=True).start()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: ended.set())
+    signal.signal(signal.SIGINT, lambda *_: ended.set())
+    # `scancel` signals the command too, which needs Ray for its last checkpoint.
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(GRACE_SECONDS))
+    signal.signal(signal.SIGALRM, lambda *_: ended.set())
     while not (is_head or head_listens(head)):
         if ended.wait(0.5):
             return 0
@@ -125,7 +119,8 @@ def main() -> int:
             print(f"error: Ray ended on {os.environ['SLURMD_NODENAME']} with status {ray.returncode}.", file=sys.stderr)
             return 1
         finally:
-            _kill_descendants(ray)
+            kill_trees([ray.pid])
+            ray.wait()
 
 
 if __name__ == "__main__":

@@ -3,20 +3,16 @@
 import logging
 import os
 import threading
-import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
-import torch.distributed as dist
 from pyarrow.fs import LocalFileSystem
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError, UserCallback
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchTrainer
 from ray.train.v2._internal.constants import CHECKPOINT_MANAGER_SNAPSHOT_FILENAME, VALIDATE_STORAGE_MARKER_FILENAME
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
@@ -24,14 +20,16 @@ from novadist.errors import NovadistError
 from novadist.progress import Listener
 from novadist.runtime.cluster import node_ids, nodes_changed, on_node, private_folder
 from novadist.runtime.environment import restore_home
+from novadist.runtime.process_group import FileRendezvous, TcpRendezvous
 from novadist.runtime.reporting import POLL_SECONDS, Relay
 from novadist.runtime.resources import WorkerResources
-from novadist.runtime.restarts import NodesChanged, RestartCounter, WorkersLost, root_cause
+from novadist.runtime.restarts import NodesChanged, RestartCounter, WorkersLost, gist, root_cause
 from novadist.storage.paths import AnyPath, is_local, scratch
 from novadist.training.stopping import Stopped
 
 if TYPE_CHECKING:
     from novadist.training.job import Job
+    from novadist.training.options import ClusterOptions
 
 log = logging.getLogger(__name__)
 
@@ -59,30 +57,10 @@ class Supervisor(UserCallback):
             raise NodesChanged(self._restarts)
 
 
-def _join_process_group(file: Path, config: TorchConfig) -> None:
-    context = ray.train.get_context()
-    rank, size = context.get_world_rank(), context.get_world_size()
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
-    os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")  # as in Ray's own backend: a timeout ends the worker
-    log.info("Worker %d of %d joins the process group.", rank, size)
-    timeout = timedelta(seconds=config.timeout_s)
-    dist.init_process_group(config.backend, f"file://{file}", timeout, world_size=size, rank=rank)
-
-
-class _FileBackend(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
-        worker_group.execute(_join_process_group, Path(backend_config.init_method, uuid.uuid4().hex), backend_config)
-
-
-class FileRendezvous(TorchConfig):
-    """For a private Ray, whose workers meet through a new file in the folder that `init_method` names.
-
-    PyTorch's TCP store listens on every interface with no token, and asks the DNS server for its peers' names.
-    """
-
-    backend_cls = _FileBackend
+class _NoRestart(UserCallback):
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        cause = root_cause(worker_exceptions)
+        raise cause if isinstance(cause, NovadistError) else NovadistError(f"{cause} {cause.advice}")
 
 
 class PrivateRayTrainer(TorchTrainer):
@@ -114,24 +92,26 @@ def _experiment_folder(run_folder: AnyPath) -> Iterator[Path]:
 
 
 def _trainer(
-    train: Callable[[], None],
-    job: "Job",
+    train: Callable[[], object],
+    cluster: "ClusterOptions",
     workers: int,
     resources: WorkerResources,
     folder: Path,
-    supervisor: Supervisor,
+    supervisor: UserCallback,
+    placement: str = "PACK",
 ) -> TorchTrainer:
     # Ray's 60 s are too few for workers that import PyTorch from a busy or a network disk.
     os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "600")
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")  # the controller takes one report in each
-    group = {"backend": "nccl" if resources.gpu else "gloo", "timeout_s": int(60 * job.config.cluster.timeout_minutes)}
+    group = {"backend": "nccl" if resources.gpu else "gloo", "timeout_s": int(60 * cluster.timeout_minutes)}
     private = private_folder()
     return (PrivateRayTrainer if private else TorchTrainer)(
         train,
-        torch_config=FileRendezvous(init_method=str(private), **group) if private else TorchConfig(**group),
+        torch_config=FileRendezvous(init_method=str(private), **group) if private else TcpRendezvous(**group),
         scaling_config=ScalingConfig(
             num_workers=workers,
             use_gpu=resources.gpu,
+            placement_strategy=placement,
             resources_per_worker={"CPU": resources.cores} | ({"GPU": 1} if resources.gpu else {}),
         ),
         run_config=RunConfig(
@@ -145,14 +125,13 @@ def _trainer(
     )
 
 
-def _fit_in_thread(trainer: TorchTrainer) -> Future[None]:
+def _fit_in_thread(trainer: TorchTrainer) -> Future[Any]:
     """On the main thread, Ray Train would take over Ctrl-C and exit with status 0."""
-    outcome: Future[None] = Future()
+    outcome: Future[Any] = Future()
 
     def run() -> None:
         try:
-            trainer.fit()
-            outcome.set_result(None)
+            outcome.set_result(trainer.fit().return_value)
         except BaseException as error:
             outcome.set_exception(error)
 
@@ -162,7 +141,7 @@ def _fit_in_thread(trainer: TorchTrainer) -> Future[None]:
 
 def _translated(error: Exception, workers: int, resources: WorkerResources) -> Exception:
     cause = getattr(error, "controller_failure", error)
-    if isinstance(cause, NovadistError | NodesChanged):  # the supervisor's veto
+    if isinstance(cause, NovadistError | NodesChanged):  # the supervisor's veto, or a check of the workers
         return cause
     if isinstance(cause, WorkerGroupStartupTimeoutError):
         return NovadistError(
@@ -170,7 +149,17 @@ def _translated(error: Exception, workers: int, resources: WorkerResources) -> E
             "Wait for its other jobs, or lower cluster.workers or cluster.cores."
         )
     cause = getattr(cause, "cause", cause)  # a task's error begins with the task's name, in colour
-    return WorkersLost(f"Ray failed: {(str(cause).strip() or repr(cause)).splitlines()[0]}")
+    return WorkersLost(f"Ray failed: {gist(cause)}")
+
+
+def run_once(function: Callable[[], Any], cluster: "ClusterOptions", workers: int, resources: WorkerResources) -> Any:
+    """What `function` returns on the first of `workers`, which are spread over the nodes and never restarted."""
+    try:
+        with scratch("ray") as folder:
+            trainer = _trainer(function, cluster, workers, resources, folder, _NoRestart(), "SPREAD")
+            return _fit_in_thread(trainer).result()
+    except (TrainingFailedError, ray.exceptions.RayError) as error:
+        raise NovadistError(str(_translated(error, workers, resources))) from error
 
 
 def run_workers(
@@ -189,8 +178,8 @@ def run_workers(
     relay = ray.remote(Relay).options(**on_node(ray.get_runtime_context().get_node_id())).remote()
     try:
         with _experiment_folder(job.folder) as folder:
-            supervisor = Supervisor(relay, restarts)
-            trainer = _trainer(lambda: train(job, resources, relay), job, workers, resources, folder, supervisor)
+            cluster, supervisor = job.config.cluster, Supervisor(relay, restarts)
+            trainer = _trainer(lambda: train(job, resources, relay), cluster, workers, resources, folder, supervisor)
             outcome, ended = _fit_in_thread(trainer), False
             while not ended:
                 ended = bool(wait([outcome], POLL_SECONDS).done)

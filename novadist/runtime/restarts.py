@@ -5,16 +5,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from novadist.errors import NovadistError
+from novadist.runtime.network import ADVICE
 from novadist.storage.paths import AnyPath
 from novadist.training.stopping import Stopped
 
+_MEMORY_ADVICE = "If memory is short, raise train.accumulate or zero.stage."
+
 
 class WorkersLost(Exception):
-    """Workers ended through no fault of the job's."""
+    """Workers ended through no fault of the job's. `advice` is for when that keeps happening."""
+
+    def __init__(self, message: str, advice: str = "`novadist doctor` checks the cluster.") -> None:
+        super().__init__(message)
+        self.advice = advice
 
 
 class PeerLost(Exception):
     """A collective failed, so the trouble lies with another worker or with the network."""
+
+
+def gist(error: BaseException) -> str:
+    """An error in one line. NCCL's first says only where it happened, and the cause follows "Last error"."""
+    first, last = (part.strip().partition("\n")[0] for part in str(error).partition("Last error:")[::2])
+    return f"{first} {last}".strip() or type(error).__name__
 
 
 @contextmanager
@@ -27,7 +40,7 @@ def classifying_errors(rank: int) -> Iterator[None]:
     except NovadistError:
         raise
     except Exception as error:
-        first_line = (str(error).strip().splitlines() or [""])[0]
+        first_line = gist(error)
         # gloo's errors have no type of their own: they are RuntimeErrors that name its source files.
         if isinstance(error, DistError) or (isinstance(error, RuntimeError) and re.search(r"gloo[/\\]", first_line)):
             raise PeerLost(first_line) from error
@@ -43,10 +56,14 @@ def root_cause(failures: dict[int, Exception]) -> NovadistError | WorkersLost:
             return (Stopped if isinstance(failure, Stopped) else NovadistError)(failure.args[0])
     for rank, failure in failures.items():
         if isinstance(getattr(failure, "health_check_failure", None), OutOfMemoryError):
-            return WorkersLost(f"Worker {rank} ran out of memory.")
+            return WorkersLost(f"Worker {rank} ran out of memory.", _MEMORY_ADVICE)
         if not isinstance(failure, PeerLost):
-            return WorkersLost(f"Worker {rank} was killed, or its node was lost.")
-    return WorkersLost("A worker was killed, or the workers could not reach each other.")
+            advice = f"NCCL ends a worker that has waited for cluster.timeout_minutes. {_MEMORY_ADVICE}"
+            return WorkersLost(f"Worker {rank} was killed, or its node was lost.", advice)
+    cause = next(iter(failures.values())).args[0]
+    return WorkersLost(
+        "A worker was killed, or the workers could not reach each other.", f"The error: {cause}\n{ADVICE}"
+    )
 
 
 class RestartCounter:
@@ -68,8 +85,8 @@ class RestartCounter:
         self._count += 1
         if self._count > self._limit:
             raise NovadistError(
-                f"{cause} No restart is left (cluster.restarts={self._limit}). If memory is short, "
-                "raise train.accumulate or zero.stage. The same command continues from the last checkpoint."
+                f"{cause} No restart is left (cluster.restarts={self._limit}). {cause.advice} "
+                "The same command continues from the last checkpoint."
             )
         return f"{cause} Starting the workers again."
 

@@ -1,4 +1,4 @@
-"""The start-up that the Slurm templates share: `python -m novadist.runtime.slurm train|tune [ARGUMENT...]`.
+"""The start-up that the Slurm templates share: `python -m novadist.runtime.slurm train|tune|doctor [ARGUMENT...]`.
 
 It starts Ray on the job's nodes, runs the command against it, takes Ray down, and exits as the command did.
 """
@@ -25,6 +25,10 @@ from novadist.storage.settings import number_from
 
 START_SECONDS = 600
 STOPPED = 128 + signal.SIGTERM
+CORES_PER_GPU, GB_PER_GPU = 4, 16
+# From Slurm 23.11, srun takes these from the job as if they were its own options. It then ignores --whole, and
+# refuses to start if they disagree, as they do where a site adds cores to cover the job's memory.
+_PER_TASK = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_CPUS_PER_GPU")
 
 
 def _scontrol(*arguments: str) -> str:
@@ -50,7 +54,8 @@ def _nodes_running(head: Head, count: int) -> Iterator[subprocess.Popen[str]]:
     layout = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--whole", "--overlap"]
     options = ["--input=all", "--export=ALL", "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill"]
     command = ["srun", *layout, *options, sys.executable, "-m", "novadist.runtime.node"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as srun:
+    variables = {name: value for name, value in os.environ.items() if name not in _PER_TASK}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, env=variables) as srun:
         assert srun.stdin is not None
         try:
             srun.stdin.write(head.to_json_line())
@@ -99,6 +104,16 @@ class _Signals:
             raise SystemExit(STOPPED)
 
 
+def _warn_if_starved(nodes: list[Node]) -> None:
+    gpus, megabytes = max(node.gpus for node in nodes), int(os.environ.get("SLURM_MEM_PER_NODE", 0))
+    if any(node.cores < CORES_PER_GPU * node.gpus for node in nodes) or 0 < megabytes < 1024 * GB_PER_GPU * gpus:
+        print(
+            f"The job has few cores or little memory for {gpus} GPUs on a node. Give sbatch at least "
+            f"--cpus-per-task={CORES_PER_GPU * gpus} --mem={GB_PER_GPU * gpus}G.",
+            flush=True,
+        )
+
+
 def _requeue() -> None:
     most = number_from("NOVADIST_MAX_REQUEUES", 20)
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= most:
@@ -123,8 +138,10 @@ def run(verb: str, arguments: list[str]) -> int:
             f"{head.name}, and the token in {folder / 'token'}.",
             flush=True,
         )
-        # First, so that the user's own value wins.
-        layout = [f"cluster.workers={sum(node.gpus for node in nodes) or len(nodes)}"] if verb == "train" else []
+        _warn_if_starved(nodes)
+        # The command itself chooses among GPUs. CPU nodes were asked for to be used. The user's own value comes later.
+        on_cpus = verb == "train" and not any(node.gpus for node in nodes)
+        layout = [f"cluster.workers={len(nodes)}"] if on_cpus else []
         signals.command = subprocess.Popen([sys.executable, "-m", "novadist", verb, *layout, *arguments])
         status = signals.command.wait()
     status = 128 - status if status < 0 else status
@@ -135,8 +152,8 @@ def run(verb: str, arguments: list[str]) -> int:
 
 def main() -> int:
     try:
-        if sys.argv[1:2] not in (["train"], ["tune"]):
-            raise NovadistError("usage: python -m novadist.runtime.slurm train|tune [ARGUMENT...]")
+        if sys.argv[1:2] not in (["train"], ["tune"], ["doctor"]):
+            raise NovadistError("usage: python -m novadist.runtime.slurm train|tune|doctor [ARGUMENT...]")
         return run(sys.argv[1], sys.argv[2:])
     except (NovadistError, OSError) as error:
         say(f"error: {error}", sys.stderr)

@@ -15,7 +15,7 @@ class ClusterOptions(Options):
     address: str | None = None
     """A running Ray cluster. Null means RAY_ADDRESS or, if that is unset, a private Ray on this machine."""
     workers: int = Field(1, ge=1)
-    """Data-parallel workers: one GPU each, or a share of the cores."""
+    """Data-parallel workers: one GPU each, or a share of the cores. Left out, as many GPUs as make the run faster."""
     cores: int | None = Field(None, ge=1)
     """For each worker. Null shares out all of the cluster's, or gives each GPU its part of its node's."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

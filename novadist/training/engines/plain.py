@@ -50,6 +50,11 @@ class Engine:
         """A parameter's values, or one of AdamW's moments for it, wherever their parts are."""
         return (parameter if moment is None else self.optimiser.state[parameter][moment]).detach()
 
+    def full_gradient(self, parameter: nn.Parameter) -> Tensor:
+        """Over all ranks, between `backward` and `step`."""
+        assert parameter.grad is not None
+        return parameter.grad
+
     def state(self, moment: str | None = None) -> Iterator[tuple[str, Tensor]]:
         """The learner's state dict, or one of the moments, a tensor at a time to spare memory."""
         for name, parameter in self.learner.named_parameters():

@@ -10,7 +10,9 @@ import torch
 import torch.distributed as dist
 from deepspeed.accelerator import get_accelerator
 from deepspeed.utils import (
+    groups,
     safe_get_full_fp32_param,
+    safe_get_full_grad,
     safe_get_full_optimizer_state,
     safe_set_full_optimizer_state,
     safe_set_local_optimizer_state,
@@ -27,8 +29,9 @@ from novadist.training.learner import Learner
 from novadist.training.options import TrainOptions, ZeroOptions
 
 MAX_BUCKET = 25_000_000
-# Otherwise the first start on a CPU spends a minute in a C++ compiler, for an all-reduce that gloo has.
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+# We need none of DeepSpeed's own kernels. Left alone, it calls compilers to see which it could build, and its first
+# start on a CPU then spends a minute on an all-reduce that gloo has.
+deepspeed.ops.__compatible_ops__ = {}
 
 
 @contextmanager
@@ -81,6 +84,8 @@ class ZeroEngine(Engine):
             "zero_optimization": zero_settings(self.zero, sum(p.numel() for p in self.learner.parameters())),
             "zero_force_ds_cpu_optimizer": False,  # PyTorch's fused AdamW runs on the CPU, and needs no compiler
         }
+        # DeepSpeed would make a copy of the group, with PyTorch's default timeout in place of the run's.
+        groups._WORLD_GROUP = dist.group.WORLD
         self.engine = deepspeed.initialize(model=self.learner, optimizer=self.optimiser, config=settings)[0]
         zero = self.engine.optimizer
         if self.stage == 0:
@@ -110,6 +115,9 @@ class ZeroEngine(Engine):
             return super().full_tensor(parameter, moment)
         found = safe_get_full_optimizer_state(parameter, moment) if moment else safe_get_full_fp32_param(parameter)
         return found.detach()
+
+    def full_gradient(self, parameter: nn.Parameter) -> Tensor:
+        return safe_get_full_grad(parameter)
 
     def set_moment(self, parameter: nn.Parameter, moment: str, value: Tensor) -> None:
         if self.stage == 0:

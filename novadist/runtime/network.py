@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from novadist.errors import NovadistError
+
 GLOO, NCCL = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
 ADVICE = (
     f"Check that the nodes reach each other on all ports, and that {NCCL} (or {GLOO}, on CPUs) names the right "
@@ -43,3 +45,11 @@ def choose_interfaces(address: str) -> None:
     if name := interface_with(address):
         os.environ.setdefault(GLOO, name)
         os.environ.setdefault(NCCL, _in_nccl_files() or f"={name}")  # without the sign, eth1 would also match eth10
+
+
+def check_interface(variable: str) -> None:
+    """The other workers would wait for one whose interface is missing. NCCL takes prefixes, and ^ to leave out."""
+    chosen, names = os.environ.get(variable, "").lstrip("="), sorted(psutil.net_if_addrs())
+    prefixes = tuple(each.partition(":")[0] for each in chosen.split(","))
+    if not chosen.startswith("^") and not any(name.startswith(prefixes) for name in names):
+        raise NovadistError(f"{variable} names {chosen}, but the node's interfaces are {', '.join(names)}.")

@@ -18,7 +18,7 @@ from ray.train.torch.config import _TorchBackend
 from novadist.errors import NovadistError
 from novadist.gpu_faults import check_gpu
 from novadist.runtime.environment import restore_home
-from novadist.runtime.network import ADVICE, choose_interfaces
+from novadist.runtime.network import ADVICE, GLOO, NCCL, check_interface, choose_interfaces
 from novadist.runtime.restarts import gist
 
 # NCCL connects in its first collective, and the group's own timeout does not cover that.
@@ -31,6 +31,7 @@ def _prepare() -> None:
     choose_interfaces(ray.util.get_node_ip_address())
     if (device := get_device()).type == "cuda":
         check_gpu(device)
+    check_interface(NCCL if device.type == "cuda" else GLOO)
 
 
 def _try_collective() -> None:

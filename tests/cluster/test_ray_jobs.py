@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -20,12 +21,15 @@ from tests.runtime.runs import (
     arguments,
     assert_identical,
     assert_same_losses,
+    assert_same_sweep,
     job_of,
     on_two_ranks,
     steps_done,
     wait_until,
     workers_among,
 )
+from tests.storage.conftest import CREDENTIALS, _faulty_server, faulty  # noqa: F401 (fixtures)
+from tests.sweeps.conftest import space_file, sweep_words, swept  # noqa: F401 (fixtures)
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 LONG = (*PAPER, *ON_RAY, "train.epochs=6", "run.checkpoint_minutes=0", "cluster.wait_seconds=2")
@@ -70,8 +74,8 @@ class Cluster:
     def processes(self, name):
         return psutil.Process(self.nodes[name].pid).children(recursive=True)
 
-    def submit(self, words, *options, cwd=None):
-        words = ["ray", "job", "submit", *options, "--", "python", "-m", "novadist.train", *words]
+    def submit(self, words, *options, cwd=None, command=("novadist.train",)):
+        words = ["ray", "job", "submit", *options, "--", "python", "-m", *command, *words]
         variables = {"RAY_ADDRESS": self.url, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.head.token}
         piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(words, env=self.variables | variables, cwd=cwd, **piped)
@@ -142,6 +146,37 @@ def test_the_bare_command_trains_from_the_config_that_the_variable_names(cluster
     assert [worker.nice() for worker in workers_among(cluster.processes("n2"))] == [os.nice(0)]
     assert "30/30" in outcome(submitted, 0)
     assert_identical(tmp_path / "run", undisturbed)
+
+
+def test_a_submitted_sweep_is_that_of_one_process(cluster, sweep_words, swept, tmp_path):  # noqa: F811
+    words = sweep_words(tmp_path, "sweep.rungs=0", "cluster.launcher=ray")
+    niceness = ["--runtime-env-json", '{"env_vars": {"RAY_worker_niceness": "1"}}']  # which novadist sets too
+    outcome(cluster.submit(words, *niceness, command=["novadist.tune"]), 0)
+    assert_same_sweep(tmp_path, swept)
+
+
+def test_a_sweep_names_the_node_that_lacks_the_commands_keys(cluster, faulty, sweep_words, tmp_path):  # noqa: F811
+    """The cluster began before the keys were set."""
+    keys = ["cluster.launcher=ray", f"cluster.address={cluster.head.address}:{cluster.head.port}"]
+    words = sweep_words(tmp_path / "sweep", "data.cache_dir=s3://test/features", *keys)
+    variables = os.environ | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": cluster.head.token}
+    done = subprocess.run([sys.executable, "-m", "novadist.tune", *words], env=variables, capture_output=True)
+    assert done.returncode == 1
+    assert re.search(rb"The node .* \(10\.77\.0\.\d\) lacks .*AWS_SECRET_ACCESS_KEY", done.stderr), done.stderr
+    written = [done.stderr, *(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())]
+    assert not [text for text in written if CREDENTIALS["secretKey"].encode() in text]
+
+
+def test_the_doctor_finds_a_folder_that_is_not_shared_and_a_wrong_interface(cluster, tmp_path):
+    interface = ["--runtime-env-json", '{"env_vars": {"GLOO_SOCKET_IFNAME": "cable1"}}']  # which only n1 has
+    run(*cluster.network.on("n2"), "mount", "-t", "tmpfs", "none", tmp_path)
+    try:
+        said = outcome(cluster.submit([f"run.dir={tmp_path}"], *interface, command=["novadist", "doctor"]), 1)
+    finally:
+        run(*cluster.network.on("n2"), "umount", tmp_path)
+    assert re.search(rf"FAULT +storage .*\({ADDRESSES['n2']}\) does not share run.dir", said), said
+    assert re.search(rf"FAULT +workers .*\({ADDRESSES['n2']}\).*GLOO_SOCKET_IFNAME names cable1", said), said
+    assert "Traceback" not in said
 
 
 def await_steps(folder, steps, submitted):

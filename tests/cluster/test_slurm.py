@@ -16,14 +16,17 @@ from tests.runtime.runs import (
     PAPER,
     arguments,
     assert_same_losses,
+    assert_same_sweep,
     marked_processes,
+    steps_done,
     trained,
     wait_until,
     workers_among,
 )
+from tests.sweeps.conftest import space_file, sweep_words, swept  # noqa: F401 (fixtures)
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
-TEMPLATE = Path(__file__).parents[2] / "cluster" / "train.sbatch"
+TEMPLATES = Path(__file__).parents[2] / "cluster"
 SLURM_CONF = """
 ClusterName=test
 SlurmctldHost={host}({n1})
@@ -41,8 +44,8 @@ StateSaveLocation={folder}
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd-%n.pid
 SlurmdSpoolDir={folder}/spool-%n
-NodeName=n1 NodeAddr={n1} CPUs=4 RealMemory=64000
-NodeName=n2 NodeAddr={n2} CPUs=4 RealMemory=64000
+NodeName=n1 NodeAddr={n1} CPUs=4 RealMemory=140000
+NodeName=n2 NodeAddr={n2} CPUs=4 RealMemory=140000
 PartitionName=all Nodes=n1,n2 Default=YES State=UP
 """
 
@@ -76,11 +79,12 @@ def slurm(network):
 
 
 class Job:
-    def __init__(self, folder, nodes, words):
+    def __init__(self, folder, nodes, words, verb="train", options=(), **variables):
         self.log = folder / "job.log"
-        options = [f"--nodes={nodes}", "--cpus-per-task=1", f"--output={self.log}", "--parsable"]
-        variables = os.environ | {"NOVADIST_PYTHON": sys.executable, "TEST_MARK": str(folder)}
-        self.id, self.mark = run("sbatch", *options, TEMPLATE, *words, env=variables).strip(), str(folder)
+        options = [f"--nodes={nodes}", "--cpus-per-task=1", f"--output={self.log}", "--parsable", *options]
+        variables |= os.environ | {"NOVADIST_PYTHON": sys.executable, "TEST_MARK": str(folder)}
+        self.id = run("sbatch", *options, TEMPLATES / f"{verb}.sbatch", *words, env=variables).strip()
+        self.mark = str(folder)
 
     def __getitem__(self, field):
         return re.search(rf"\b{field}=(\S+)", run("scontrol", "show", "job", self.id))[1]
@@ -147,13 +151,36 @@ def test_the_job_fails_as_the_command_does(slurm, tmp_path):
     assert not job.processes()
 
 
-def test_a_cancelled_job_leaves_no_token_and_is_not_requeued(slurm, small_run, tmp_path):
+def test_a_cancelled_job_writes_a_checkpoint_leaves_no_token_and_is_not_requeued(slurm, small_run, tmp_path):
     job = Job(tmp_path, 1, arguments(PAPER, small_run(tmp_path / "run", "cluster.launcher=ray", "train.epochs=9999")))
-    job.wait_for(lambda: job.log.exists() and "Ray runs on" in job.log.read_text())
-    job.wait_for(lambda: len(job.tokens()) == 2)  # the node's and the command's
+    job.wait_for(lambda: steps_done(tmp_path / "run"))
     tokens = job.tokens()
+    assert len(tokens) == 2  # the node's and the command's
     run("scancel", job.id)
     job.wait_for(job.has_ended)
     assert (job["JobState"], job["Restarts"]) == ("CANCELLED", "0")
+    assert f"Stopped with a checkpoint after step {steps_done(tmp_path / 'run'):,} of" in job.log.read_text()
     assert not job.processes()
     assert not [token for token in tokens if token.parent.exists()]
+
+
+def test_a_sweep_on_two_nodes_is_that_of_one_process(slurm, sweep_words, swept, tmp_path):  # noqa: F811
+    job = Job(tmp_path, 2, sweep_words(tmp_path / "sweep", "sweep.rungs=0", "cluster.launcher=ray"), "tune")
+    job.wait_for(job.has_ended)
+    assert (job["JobState"], job["ExitCode"]) == ("COMPLETED", "0:0"), job.log.read_text()
+    assert_same_sweep(tmp_path / "sweep", swept)
+    assert not job.processes()
+
+
+def test_the_doctor_sees_all_cores_of_both_nodes_though_srun_inherits_fewer(slurm, tmp_path):
+    """Slurm 22.05 reads SRUN_CPUS_PER_TASK as 23.11 reads the SLURM_CPUS_PER_TASK that sbatch sets."""
+    job = Job(tmp_path, 2, [f"run.dir={tmp_path}"], "doctor", ["--exclusive"], SRUN_CPUS_PER_TASK="1")
+    job.wait_for(job.has_ended)
+    said = job.log.read_text()
+    assert (job["JobState"], job["ExitCode"]) == ("COMPLETED", "0:0"), said
+    assert "n1, n2 with 8 cores" in said
+    assert "Ignoring --whole" not in said
+    assert "written from 2 nodes" in said
+    assert f"({ADDRESSES['n1']}): cable1" in said
+    assert f"({ADDRESSES['n2']}): cable2" in said
+    assert re.search(r"ok +gradients +ZeRO-2 on 2 workers", said)

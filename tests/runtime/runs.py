@@ -89,6 +89,14 @@ def assert_same_losses(folder, expected):
     assert found == pytest.approx(wanted, rel=1e-4)
 
 
+def assert_same_sweep(folder, expected):
+    from novadist.sweeps.trial_store import read_trials
+
+    found, wanted = ([(trial.values, trial.score) for trial in read_trials(each)] for each in (folder, expected))
+    assert found == wanted
+    assert (folder / "model/weights.safetensors").read_bytes() == (expected / "model/weights.safetensors").read_bytes()
+
+
 def steps_done(folder):
     with suppress(FileNotFoundError):
         return (folder / "metrics.jsonl").read_bytes().count(b"\n")

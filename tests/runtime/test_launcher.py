@@ -15,6 +15,8 @@ ODD = "run.dir=/shared/it's $HOME; *"
         (["train", ODD], ["python", "-m", "novadist", "train", ODD]),
         (["submit", "tune", ODD], ["ray", "job", "submit", "--", "python", "-m", "novadist", "tune", ODD]),
         (["slurm", "--nodes=4", "train", ODD], ["sbatch", "--nodes=4", "{root}/cluster/train.sbatch", ODD]),
+        (["slurm", "-N2", "doctor", ODD], ["sbatch", "-N2", "{root}/cluster/doctor.sbatch", ODD]),
+        (["doctor", ODD], ["python", "-m", "novadist", "doctor", ODD]),
         (["kuberay", "-n", "lab"], ["kubectl", "apply", "-n", "lab", "-f", "{root}/cluster/rayjob.yaml"]),
     ],
 )

@@ -137,8 +137,18 @@ def test_sigterm_for_rays_processes_too_ends_the_command_promptly(small_run, tmp
         for each in marked_processes("TMPDIR", str(short_temp)):
             each.terminate()
         _, err = process.communicate(timeout=45)
-    # When its node goes first, Ray's C++ ends the driver with status 1, and no Python runs to remove its folder.
-    assert process.returncode in (128 + signal.SIGTERM, 1), err
-    assert "The same command continues" in err
-    assert "Traceback" not in err
-    wait_until(lambda: not marked_processes("TMPDIR", str(short_temp)), seconds=30)
+    assert process.returncode == 128 + signal.SIGTERM, err
+    assert "Run the same command again" in err
+    assert f"Stopped with a checkpoint after step {steps_done(tmp_path):,} of" in err
+    assert_nothing_is_left(short_temp)
+
+
+@pytest.mark.slow
+def test_sigterm_while_ray_starts_is_a_stop_too(small_run, tmp_path, short_temp):
+    with command(arguments(PAPER, small_run(tmp_path, "cluster.launcher=ray")), TMPDIR=str(short_temp)) as process:
+        wait_until(lambda: list(short_temp.glob("nd*/ray/session_*/logs/gcs_server.out")), process=process)
+        process.terminate()
+        _, err = process.communicate()
+    assert process.returncode == 128 + signal.SIGTERM, err
+    assert "Run the same command again" in err
+    assert_nothing_is_left(short_temp)

@@ -36,7 +36,7 @@ class OuterProducts(TorchDispatchMode):
 
 @pytest.mark.parametrize(
     ("encoder", "recipe"),
-    [("wav2vec2", "paper"), ("wavlm-large", "finetune"), ("whisper", "default"), ("hubert", "adversarial")],
+    [("wav2vec2", "paper"), ("wavlm-large", "finetune"), ("whisper", "finetune"), ("wav2vec2", "default")],
 )
 def test_training_and_prediction_take_no_batched_outer_product(
     small_run, tiny_encoder, corpora, tmp_path, encoder, recipe

@@ -78,10 +78,11 @@ def _start_ray(head: Head, is_head: bool, home: dict[str, str]) -> subprocess.Po
     metrics = dict(zip(("AUTOSCALER_METRIC_PORT", "DASHBOARD_METRIC_PORT"), map(str, metric_ports), strict=True))
     own = {"RAY_ADDRESS": f"{head.address}:{head.port}"}  # or Ray's helpers search the node, and find other jobs' too
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *["--head", "--no-monitor"] * is_head]
+    own |= loopback_only() if address == "127.0.0.1" else {}
     with deaf_to_sigterm():
         return subprocess.Popen(
             command + [f"--{name}={value}" for name, value in flags.items()],
-            env=os.environ | home | own | metrics | (loopback_only() if address == "127.0.0.1" else {}),
+            env=os.environ | home | own | metrics,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,  # its advice is to run `ray stop`, which would end other jobs' Rays too
         )

@@ -6,7 +6,7 @@ from functools import partial
 from novadist.runtime.cluster import cluster_nodes, connected
 from novadist.runtime.launch import terminal_output
 from novadist.runtime.logs import redirect_output
-from novadist.runtime.preflight import check_nodes, check_submission
+from novadist.runtime.preflight import check_gpus, check_nodes, check_submission, local_device
 from novadist.runtime.resources import Node, WorkerResources, allocate, cluster_address, this_machine
 from novadist.sweeps.experiment import Experiment
 from novadist.sweeps.trial import Trial
@@ -36,6 +36,7 @@ def check_experiment(experiment: Experiment) -> None:
 def _in_process(store: TrialStore, stop: StopRequest) -> None:
     experiment, cluster = store.experiment, store.experiment.base.cluster
     resources = allocate(cluster, [this_machine()], "this machine")
+    local_device(resources)  # a GPU that does not work would fail every trial
     with sharing_cores(cluster.cores), terminal_output(sys.stderr, repeats=False) as listener:
         store.report_to(listener)
         if store.has_trials_left:
@@ -55,6 +56,8 @@ def _under_ray(store: TrialStore, stop: StopRequest) -> None:
 
         check_nodes(experiment.folder, experiment.probes)
         resources, workers = allocate_workers(experiment, cluster_nodes(), "the cluster")
+        if resources.gpu:
+            check_gpus()
         store.report_to(listener)
         run_on_ray(store, resources, workers, stop)
 

@@ -47,9 +47,9 @@ def known_fault(error: Exception) -> str | None:
 
 
 def check_gpu(device: torch.device) -> None:
-    """Make `device` this thread's GPU, and multiply two matrices on it. Counting GPUs succeeds with any driver."""
+    """Multiply two matrices on `device`, and leave it as the current GPU. Counting GPUs succeeds with any driver."""
     try:
-        torch.cuda.set_device(device.index or 0)
+        torch.cuda.set_device(torch.cuda.current_device() if device.index is None else device)
         ones = torch.ones(8, 8, device=device)
         (ones @ ones).sum().item()
     except Exception as error:  # a RuntimeError, an AssertionError from a build for CPUs, or a deferred call's error

@@ -37,7 +37,7 @@ def test_the_cause_is_named_before_training_and_during_it(v100, monkeypatch, err
     monkeypatch.setattr(torch.cuda, "set_device", fail)
     for action in (check_gpu, advising_on_memory("Raise train.accumulate.")(fail)):
         with pytest.raises(NovadistError, match=message) as raised:
-            action(torch.device("cuda"))
+            action(torch.device("cuda:0"))
         assert "accumulate" not in str(raised.value)
 
 

@@ -47,6 +47,7 @@ def recorded_checkpoints(folder):
 def test_two_workers_match_one_process_quietly_and_call_nobody(small_run, tmp_path, short_temp):
     audit = {"PYTHONPATH": str(Path(__file__).parent / "audit"), "AUDIT_LOG": str(tmp_path / "audit.log")}
     words = arguments(PAPER, small_run(tmp_path / "ray", *ON_RAY, f"data.cache_dir={tmp_path / 'cache'}"))
+    words.append("run.epoch_checkpoint_seconds=9999")  # so that a busy machine writes no more checkpoints
     with command(words, TMPDIR=str(short_temp), **UNSET, **audit) as process:
         out, err = process.communicate()
     assert process.returncode == 0, err

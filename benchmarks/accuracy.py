@@ -25,12 +25,11 @@ from scipy.stats import spearmanr
 
 import novadist
 from novadist.collectives import Collectives
-from novadist.data.clips import UNLABELLED, Clips, clips_of, speaker_numbers
+from novadist.data.clips import UNLABELLED, Clips, clips_of
 from novadist.data.dataset import Dataset
 from novadist.encoders.packing import clip_means
 from novadist.encoders.pretrained import describe
 from novadist.evaluation.metrics import calibration_error, confusion, headline
-from novadist.evaluation.suggest import typical_clips
 from novadist.evaluation.summary import logits_of
 from novadist.inference.saved import read_model_weights
 from novadist.model.head import Head
@@ -156,8 +155,8 @@ class Bench:
             train(job, Collectives())
             return Checkpoints(job.folder, 1).at(job.steps).tensors("weights")
 
-    def without_target(self, job: Job, source: str, clips: Clips) -> tuple[np.ndarray, np.ndarray]:
-        """That model's logits and features. `novadist suggest` clusters the same features, but for their centre."""
+    def without_target(self, job: Job, source: str, clips: Clips) -> np.ndarray:
+        """That model's logits."""
         head, inputs = (
             Head(job.config.model, job.encoder.output_width, len(job.classes), 1).eval(),
             Inputs(job, Collectives()),
@@ -170,7 +169,7 @@ class Bench:
             head(*given._replace(domains=0 * given.domains).arguments()),
             inputs.windows.counts(clips.samples),
         )
-        return clip_means(output.logits, counts.tolist()).numpy(), clip_means(output.features, counts.tolist()).numpy()
+        return clip_means(output.logits, counts.tolist()).numpy()
 
     def run(self, case: Case, name: str, seed: int) -> dict[str, Any]:
         """Empty if the target lacks what the case needs."""
@@ -187,12 +186,10 @@ class Bench:
             position, rows = len(job.datasets) - 1, drawn_rows(target.column("label"), case, seed)
             scored, adapted = clips_of(job.datasets, position, case.split, job.classes), job.target
             scored, adapted = scored[np.isin(scored.row, rows)], adapted[np.isin(adapted.row, rows)].numbered()
-            plain, features = self.without_target(job, source, scored)
+            plain = self.without_target(job, source, scored)
             hidden = np.ones(len(scored), dtype=bool)
             if case.labels:
-                hidden[typical_clips(features.astype(np.float64), speaker_numbers(target)[rows], case.labels, seed)] = (
-                    False
-                )
+                hidden[np.random.default_rng(seed).permutation(len(scored))[: case.labels]] = False  # as `suggest` does
                 adapted = replace(adapted, label=np.where(hidden, UNLABELLED, scored.label).astype(np.int32))
             job, scored = replace(job, target=adapted), scored[hidden]
             train(job, Collectives())

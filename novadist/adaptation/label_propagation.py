@@ -1,6 +1,7 @@
 """Soft labels for target clips: the mixture's, corrected by label propagation among the clips."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -149,12 +150,19 @@ class LabelPropagation(NamedTuple):
         correction = LABEL_WEIGHT * kernel @ torch.linalg.solve(kernel[known] + ridge, mistakes)
         return self._propagate(((labels + 0.05).log() + correction).softmax(1), user_labels, correction)
 
-    def cross_validate(self, labels: Tensor, user_labels: Tensor, clips: Tensor) -> Tensor:
-        """For each of these labelled `clips`, whether it is predicted rightly when it and a few others are hidden."""
-        folds = clips.chunk(FOLDS)
-        return torch.cat(
-            [self.corrected(labels, user_labels.index_fill(0, f, -1))[f].argmax(1) == user_labels[f] for f in folds]
-        )
+    def cross_validate(self, labels: Tensor, user_labels: Tensor, clips: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Folds of `clips`, each with the `corrected` labels of the whole group while its own labels are hidden."""
+        folds = [clips[first::FOLDS] for first in range(min(FOLDS, len(clips)))]
+        return [(fold, self.corrected(labels, user_labels.index_fill(0, fold, -1))) for fold in folds]
+
+
+def ridge_fit(features: Tensor) -> Callable[[Tensor], Tensor]:
+    """From soft labels to the scores that a head would learn from them, which is nearly a ridge regression."""
+    centred = features - features.mean(0)
+    kernel = centred @ centred.T / len(centred)
+    kernel.diagonal().add_(RIDGE)
+    factor = torch.linalg.cholesky(kernel)
+    return lambda labels: labels - RIDGE * torch.cholesky_solve(labels - labels.mean(0), factor)
 
 
 def solve(

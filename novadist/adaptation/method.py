@@ -65,12 +65,20 @@ class Evaluator(Protocol):
         """Of clips of this target with these features. Only before the first step."""
 
 
+class HiddenLabels(NamedTuple):
+    """For each target clip that the user has answered, how it was predicted while that answer was hidden."""
+
+    label: np.ndarray
+    """-1 for "none of these", which no prediction gets right."""
+    right: np.ndarray
+    rank: np.ndarray
+    """Of the prediction's confidence among the unlabelled clips', between 0 and 1."""
+
+
 class AccuracyEstimate(NamedTuple):
     """What a method knows of its accuracy on the target."""
 
-    right: int = 0
-    tried: int = 0
-    """How many given labels it got right when they were hidden from it, and of how many."""
+    hidden: HiddenLabels = HiddenLabels(np.zeros(0, int), np.zeros(0, bool), np.zeros(0))
     expected: float | None = None
     """Its guess without labels."""
 
@@ -85,6 +93,8 @@ class TargetInfo(NamedTuple):
     """A number, or -1 if it is unknown or not to be used."""
     always_centre: bool = False
     """Whether speakers' means are taken out whatever the data say."""
+    none_of_these: tuple[int, ...] = ()
+    """The clips that the user put in none of the classes."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,8 @@ class Setting:
     seed: int
     ranks: Collectives
     has_source: bool = True
+    own_classes: int = 0
+    """How many of the classes, the last ones, only the user's labels have."""
 
 
 class Method(nn.Module):

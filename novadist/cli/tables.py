@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from novadist.text import lines, percent, table
+from novadist.inference.verdict import SUGGEST, verdict
+from novadist.text import lines, percent, printable, table
 
 
 def _score_table(rows: list[tuple[str, dict[str, Any]]]) -> str:
@@ -25,11 +26,13 @@ def _kept_model(summary: dict[str, Any]) -> list[str]:
     return [f"Label-free score: {change}. The adapted model is kept."]
 
 
-def summary_text(summary: dict[str, Any]) -> str:
+def summary_text(summary: dict[str, Any], suggest: str = SUGGEST) -> str:
     """What `novadist train` prints at its end."""
     rows = [(f"{scores['dataset']} ({scores['role']})", scores) for scores in summary["scores"]]
+    rows.sort(key=lambda row: row[1]["role"].startswith("source"))
     results = [_score_table(rows), *summary["notes"]] if rows else summary["notes"]
-    return lines(*_kept_model(summary), *(results or ["There are no labelled clips to score."]))
+    trust = [line for paragraph in verdict(summary, suggest) for line in (*map(printable, paragraph), "")]
+    return lines(*trust, *_kept_model(summary), *results)
 
 
 def evaluation_text(result: dict[str, Any]) -> str:

@@ -58,7 +58,7 @@ def validation_score(outputs: EvaluationPass, source: Clips | Tensor, target: Cl
         output = outputs.gathered(sample(source, source.label, per_class, seed=0), features=True)
         features, truth = output.features, output.labels
     else:
-        truth = torch.arange(classes).repeat(per_class)
+        truth = torch.arange(len(source)).repeat(per_class)
         noise = torch.randn(source[truth].shape, generator=torch.Generator().manual_seed(0))
         features, truth = (source[truth] + noise).to(outputs.ranks.device), truth.to(outputs.ranks.device)
 

@@ -34,6 +34,23 @@ def scores(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> 
     return headline(counts) | {"clips": len(truth), "confusion": counts.tolist()}
 
 
+def counts_by(group: np.ndarray, truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """A confusion matrix (groups, classes, classes) for each group, which are numbered from 0."""
+    counts = np.zeros((group.max() + 1, classes, classes), dtype=np.int32)
+    np.add.at(counts, (group, truth, predicted), 1)
+    return counts
+
+
+def resampling_units(
+    truth: np.ndarray, predicted: np.ndarray, speakers: np.ndarray, classes: int
+) -> tuple[str, np.ndarray]:
+    """What can be resampled, and its confusion matrices: speakers, or clips if there are not two known ones (>= 0)."""
+    names, first, group = np.unique(speakers, return_index=True, return_inverse=True)
+    if (names >= 0).sum() > 1:
+        return "speakers", counts_by(group, truth, predicted, classes)[first.argsort()]
+    return "clips", counts_by(np.arange(len(truth)), truth, predicted, classes)
+
+
 def confidence_intervals(counts: np.ndarray) -> dict[str, tuple[float, float]]:
     """The 95% percentile bootstrap interval of each headline score.
 

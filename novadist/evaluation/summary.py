@@ -9,7 +9,6 @@ from safetensors.torch import load_file
 from scipy.special import softmax
 from torch import Tensor
 
-from novadist.adaptation.method import AccuracyEstimate
 from novadist.data.clips import Clips
 from novadist.evaluation.metrics import calibration_error, fit_temperature, scores, temperature_for_accuracy
 from novadist.evaluation.scored_sets import ScoredSet
@@ -64,16 +63,18 @@ def logits_of(snapshot: Snapshot, position: int, clips: Clips) -> np.ndarray:
     return snapshot.logits.numpy()[own[np.searchsorted(snapshot.row.numpy()[own], clips.row)]]
 
 
-def calibrate_on_target(logits: np.ndarray, accuracy_estimate: AccuracyEstimate) -> Calibration | None:
-    """Match the mean confidence on the target to the adaptation method's estimate of its accuracy, if it has one."""
-    if accuracy_estimate.expected is None:
-        return None
+def calibrate_on_target(
+    logits: np.ndarray, expected: float | None, estimate: dict[str, Any] | None
+) -> Calibration | None:
+    """Match the mean confidence on the target to its `expected` accuracy and the `estimate` from the user's labels."""
     # The logits of the clips in data.labels are no guide: the model has learned them by heart.
-    accuracy = (accuracy_estimate.right + ESTIMATE_WEIGHT * accuracy_estimate.expected) / (
-        accuracy_estimate.tried + ESTIMATE_WEIGHT
-    )
+    guesses = [] if expected is None else [(expected, ESTIMATE_WEIGHT)]
+    guesses += [(estimate["accuracy"], estimate["labels"])] if estimate else []
+    if sum(weight for _, weight in guesses) < ESTIMATE_WEIGHT:
+        return None
+    accuracy = sum(value * weight for value, weight in guesses) / sum(weight for _, weight in guesses)
     temperature = temperature_for_accuracy(logits, min(max(accuracy, 1 / logits.shape[1] + LEAST_MARGIN), 0.98))
-    return Calibration(temperature=temperature, basis=GIVEN_LABELS if accuracy_estimate.tried else ESTIMATE)
+    return Calibration(temperature=temperature, basis=GIVEN_LABELS if estimate else ESTIMATE)
 
 
 def _calibrate_on_source(sets: list[ScoredSet], snapshot: Snapshot) -> Calibration:

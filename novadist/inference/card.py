@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from novadist.inference.saved import Description
+from novadist.inference.verdict import verdict
 from novadist.text import markdown_table, markdown_text, percent
 
 # By the start of the Hub id, as the publishers' model cards give them.
@@ -14,6 +15,7 @@ LICENCES = {
     "facebook/hubert": "Apache-2.0",
     "facebook/mms": "CC BY-NC 4.0, which forbids commercial use",
 }
+TRUST = "## How far to trust it"
 LIMITS = """\
 - It predicts how a voice sounds, not what a person feels. Do not use it to make decisions about people.
 - It must choose among its classes: speech that shows none of them still gets one.
@@ -33,9 +35,15 @@ def _scores(summary: dict[str, Any]) -> str:
     return "\n\n".join(["## Scores", *parts])
 
 
+def _trust(summary: dict[str, Any]) -> str:
+    return "\n\n".join([TRUST, *(markdown_text(" ".join(paragraph)) for paragraph in verdict(summary))])
+
+
 def with_scores(card: str, summary: dict[str, Any]) -> str:
     """The card with the scores of `summary`. What its owner has written in other sections stays."""
-    card = re.sub(r"(?ms)^## Scores$.*?(?=\s*^## |\s*\Z)", lambda _: _scores(summary), card, count=1)
+    section = r"(?ms)^{}$.*?(?=\s*^## |\s*\Z)"
+    card = re.sub(section.format("## Scores"), lambda _: _scores(summary), card, count=1)
+    card = re.sub(section.format(TRUST), lambda _: _trust(summary), card, count=1)
     return re.sub(r"(?<=were calibrated on ).*(?=, and may be)", lambda _: summary["calibration"]["basis"], card)
 
 
@@ -56,6 +64,7 @@ def model_card(
         "# Speech emotion recogniser",
         f"Trained with novadist. Classes: {markdown_text(', '.join(description.classes))}.",
         "```sh\nnovadist predict THIS_FOLDER clip.wav\n```",
+        _trust(summary),
         "## Data",
         markdown_table(["Dataset", "Role", "Clips"], data),
         _scores(summary),

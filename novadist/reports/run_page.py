@@ -6,6 +6,7 @@ from typing import Any
 
 from novadist.evaluation.metrics import confidence_intervals, headline
 from novadist.evaluation.summary import Results
+from novadist.inference.verdict import verdict
 from novadist.reports.disk import embeddings, project
 from novadist.reports.pages import render
 from novadist.reports.scores import HEADLINES, Predictions, codebook_use
@@ -77,6 +78,7 @@ def run_page(job: Job, results: Results) -> str:
         title=_title(job),
         job=job,
         summary=results.summary,
+        verdict=verdict(results.summary),
         codebook_use=codebook_use(metrics, options),
         disks={stage: project(options, *embeddings(job, snapshot)) for stage, snapshot in results.snapshots.items()},
         score_names=HEADLINES,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from novadist.data.clips import Clips
+from novadist.data.clips import Clips, speaker_numbers
+from novadist.evaluation.metrics import counts_by, resampling_units
 from novadist.evaluation.summary import Snapshot, logits_of
 from novadist.model.options import ModelOptions
 from novadist.training.job import Job
@@ -48,22 +49,18 @@ class Predictions(NamedTuple):
     clips: Clips
     snapshot: Snapshot
 
-    def _counts(self, group: np.ndarray) -> np.ndarray:
-        classes = len(self.job.classes)
-        predicted = logits_of(self.snapshot, self.position, self.clips).argmax(1)
-        counts = np.zeros((group.max() + 1, classes, classes), dtype=np.int32)
-        np.add.at(counts, (group, self.clips.label, predicted), 1)
-        return counts
+    @property
+    def _predicted(self) -> np.ndarray:
+        return logits_of(self.snapshot, self.position, self.clips).argmax(1)
 
     def counts_by(self, column: str) -> dict[str | None, np.ndarray]:
         """A confusion matrix for each speaker or language. None stands for the clips that have none."""
         names = self.job.datasets[self.position].index[column].take(self.clips.row)
         distinct = names.unique()
-        return dict(zip(distinct.to_pylist(), self._counts(pc.index_in(names, distinct).to_numpy()), strict=True))
+        group = pc.index_in(names, distinct).to_numpy()
+        counts = counts_by(group, self.clips.label, self._predicted, len(self.job.classes))
+        return dict(zip(distinct.to_pylist(), counts, strict=True))
 
     def resampling_units(self) -> tuple[str, np.ndarray]:
-        """What can be resampled, and its confusion matrices: speakers, or clips if there are not two known ones."""
-        speakers = self.counts_by("speaker")
-        if len(speakers.keys() - {None}) > 1:
-            return "speakers", np.stack(list(speakers.values()))
-        return "clips", self._counts(np.arange(len(self.clips)))
+        speakers = speaker_numbers(self.job.datasets[self.position])[self.clips.row]
+        return resampling_units(self.clips.label, self._predicted, speakers, len(self.job.classes))

@@ -116,7 +116,7 @@ def restore(
     """An engine with a checkpoint's tensors. The leading rank has its `files`, and sends them a tensor at a time."""
     if ranks.is_main:
         learner.load_state_dict(load_file(files["weights"]))
-        state.load_state_dict(state.state_dict() | load_file(files["state"]))  # earlier releases kept less
+        state.load_state_dict(load_file(files["state"]), strict=False)  # earlier releases kept other estimates
     for tensor in (*learner.state_dict().values(), *state.state_dict().values()):
         ranks.broadcast(tensor)
     shapes = {name: parameter.shape for name, parameter in learner.named_parameters()}  # ZeRO-3 hides them

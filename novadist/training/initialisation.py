@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from novadist.adaptation.method import Method, Setting, method_class
 from novadist.adaptation.mixture import Mixture, given_shares, least_clips
@@ -30,7 +31,11 @@ CLIPS_OF_A_CLASS = 2048
 
 def build_method(job: Job, ranks: Collectives) -> Method:
     config = job.config
-    counts = np.bincount(job.source.label) if len(job.source) else np.ones(len(job.classes))
+    counts = (
+        np.bincount(job.source.label, minlength=len(job.classes)).clip(1)
+        if len(job.source)
+        else np.ones(len(job.classes))
+    )
     setting = Setting(
         options=config.adapt,
         geometry=geometry_of(config.model),
@@ -41,6 +46,7 @@ def build_method(job: Job, ranks: Collectives) -> Method:
         seed=config.seed,
         ranks=ranks,
         has_source=bool(len(job.source)),
+        own_classes=job.own_classes,
     )
     return method_class(config.adapt.method)(setting)
 
@@ -108,7 +114,8 @@ def _load_saved_head(folder: AnyPath, classes: list[str], head: Head) -> None:
 
 def _fit_source(inputs: Inputs, learner: Learner, phases: Phases) -> tuple[SourceStatistics, list[Tensor]]:
     job, ranks = inputs.job, inputs.ranks
-    cells = job.source.dataset * len(job.classes) + job.source.label
+    classes = len(job.source_classes)
+    cells = job.source.dataset * classes + job.source.label
     drawn = sample(job.source, cells, CLIPS_OF_A_CLASS, job.config.seed)
     corpora = [drawn[drawn.dataset == corpus] for corpus in range(len(job.config.data.source))]
     clips, within = zip(*(_measure(corpus, inputs, learner, phases) for corpus in corpora), strict=True)
@@ -116,9 +123,34 @@ def _fit_source(inputs: Inputs, learner: Learner, phases: Phases) -> tuple[Sourc
     columns = (local.label, local.dataset, inputs.windows.lengths(local.samples))
     labels, corpus, lengths = (torch.from_numpy(values).long().to(ranks.device) for values in columns)
     statistics, centres = fit_statistics(
-        torch.cat(clips), labels, corpus, lengths, list(within), len(job.classes), job.config.model.standardise, ranks
+        torch.cat(clips), labels, corpus, lengths, list(within), classes, job.config.model.standardise, ranks
     )
     return statistics, list(centres)
+
+
+def _with_own_classes(source: SourceStatistics, inputs: Inputs, learner: Learner, phases: Phases) -> SourceStatistics:
+    """With a mean for each class that only the user's labels have.
+
+    Its direction is that of its clips from their target's mean. So few clips overstate the distance, which is taken to
+    be that of the source's classes from their centre.
+    """
+    job, ranks, known = inputs.job, inputs.ranks, source.means[source.classes]
+
+    def total(clips: Clips) -> Tensor:
+        return ranks.sum(_measure(clips, inputs, learner, phases)[0].sum(0))
+
+    offsets = known.new_zeros(job.own_classes, known.shape[1])
+    for corpus in np.unique(job.target.dataset[job.target.label >= len(known)]):
+        target = job.target[job.target.dataset == corpus]
+        drawn = sample(target, target.dataset, CLIPS_OF_A_CLASS, job.config.seed)
+        mean = total(drawn) / len(drawn)
+        for label in np.unique(target.label[target.label >= len(known)]):
+            members = target[target.label == label]
+            offsets[label - len(known)] += total(members) - len(members) * mean
+    distance = (known - known.mean(0)).square().sum(1).mean().sqrt()
+    means = torch.cat([source.means, known.mean(0) + distance * normalize(offsets @ source.map)])
+    added = torch.arange(len(source.means), len(means)).to(source.classes)
+    return source._replace(means=means, classes=torch.cat([source.classes, added]))
 
 
 def _centre_of_target(corpus: int, found: Initialisation, inputs: Inputs, learner: Learner, phases: Phases) -> Tensor:
@@ -129,7 +161,8 @@ def _centre_of_target(corpus: int, found: Initialisation, inputs: Inputs, learne
         return source.centre
     own = sample(own, own.dataset, CLIPS_OF_A_TARGET, job.config.seed)
     clips, within = _measure(own, inputs, learner, phases)
-    found.nearness[corpus] = float(class_activity(within, source.map, source.means) / source.activity)
+    known = source.means[: len(source.means) - job.own_classes]
+    found.nearness[corpus] = float(class_activity(within, source.map, known) / source.activity)
     features, axes = (clips - source.centre) @ source.map, class_axes(found.means)
     mixture = Mixture(ranks.gather(found.points(features))[0], found.points(found.means), found.nearness[corpus])
     stated = job.config.adapt.class_shares
@@ -145,20 +178,23 @@ def initialise(inputs: Inputs, learner: Learner, phases: Phases) -> Initialisati
     """Set the head's first weights, before an engine splits them among the ranks. None if no data were needed."""
     job, head, config = inputs.job, learner.head, inputs.job.config
     saved = config.train.start_folder
-    if saved:
+    # A saved head has no axis for a class of the user's own, so it starts again from the classes' means.
+    ridge = bool(job.own_classes) if saved else config.train.start == "ridge"
+    if saved and not ridge:
         _load_saved_head(saved, job.classes, head)
-    ridge = config.train.start == "ridge" and not saved
     if not (ridge or config.model.standardise or method_class(config.adapt.method).uses_source_statistics):
         return None
 
     learner.eval()
     centres: list[Tensor]
     if saved and not config.data.source:
-        source = SourceStatistics(*(part.to(inputs.ranks.device) for part in saved_statistics(saved, job.classes)))
+        source = SourceStatistics(
+            *(part.to(inputs.ranks.device) for part in saved_statistics(saved, job.source_classes))
+        )
         centres = []
     else:
         source, centres = _fit_source(inputs, learner, phases)
-    found = Initialisation(source)
+    found = Initialisation(_with_own_classes(source, inputs, learner, phases) if job.own_classes else source)
     targets = np.unique(job.target.dataset).tolist()
     centres += [_centre_of_target(corpus, found, inputs, learner, phases) for corpus in targets]
     if head.standardiser is not None:
@@ -166,5 +202,5 @@ def initialise(inputs: Inputs, learner: Learner, phases: Phases) -> Initialisati
         for index, domain in enumerate(job.domains):
             head.standardiser.centres[index] = torch.stack([centres[dataset] for dataset in domain.datasets]).mean(0)
     if ridge:
-        start_from_means(head, source.means, source.centre * (head.standardiser is None))
+        start_from_means(head, found.means, source.centre * (head.standardiser is None))
     return found

@@ -1,7 +1,6 @@
 """A config checked against its data and its encoder. All that can fail early fails here, before any worker starts."""
 
 import hashlib
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -20,13 +19,11 @@ from novadist.encoders.options import EncoderOptions, EncoderSpec
 from novadist.encoders.pretrained import describe
 from novadist.errors import NovadistError
 from novadist.preparation.labels import canonical_label
-from novadist.preparation.target_labels import TargetLabels, read_target_labels
+from novadist.preparation.target_labels import new_classes, read_target_labels
 from novadist.storage.paths import AnyPath
 from novadist.training.config import Config
 from novadist.training.format_1 import with_original_defaults
 from novadist.training.start_from import given_to_start, saved_classes, take_saved_shape, with_starter
-
-log = logging.getLogger(__name__)
 
 # When train.epochs is null: this many steps at least, and this many passes over the larger domain.
 MIN_STEPS, MIN_PASSES = 200, 5
@@ -67,6 +64,14 @@ class Job:
     """The steps after which a sweep wants the label-free score."""
     other_answers: dict[int, str] = field(default_factory=dict)
     """By number in `target`, the answers that are no class: "none of these", or a name that only one clip has."""
+    own_classes: int = 0
+    """How many of the classes, the last ones, only the user's labels have."""
+    label_notes: tuple[str, ...] = ()
+
+    @property
+    def source_classes(self) -> list[str]:
+        """Those that the source or the starting model knows."""
+        return self.classes[: len(self.classes) - self.own_classes]
 
     @property
     def none_of_these(self) -> np.ndarray:
@@ -123,7 +128,7 @@ class Job:
         for position in np.unique(self.target.dataset) if chosen else ():
             own = self.target.dataset == position
             speaker[own] = speaker_numbers(self.datasets[position])[self.target.row[own]]
-        return TargetInfo(self.target.dataset, self.target.label, speaker, always_centre=chosen is True)
+        return TargetInfo(self.target.dataset, self.target.label, speaker, chosen is True, tuple(self.other_answers))
 
     @cached_property
     def snapshot_clips(self) -> Clips:
@@ -186,19 +191,20 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
 
     sources = _open("data.source", data.source)
     datasets = sources + _open("data.target", data.target, data.target_snr)
-    classes = sorted({name for dataset in sources for name in dataset.classes}) if sources else saved_classes(config)
-    classes = sorted({name if name in classes else canonical_label(name) for name in data.classes}) or classes
+    known = sorted({name for dataset in sources for name in dataset.classes}) if sources else saved_classes(config)
+    classes, own = _choose_classes(config, known)
     splits, source = _source_clips(config, sources, classes)
     config, target_splits = _target_splits(config, datasets[len(sources) :])
     splits += target_splits
     target = Clips.join([clips_of(datasets, i, splits[i]) for i in range(len(sources), len(datasets))])
     _check_each_is_used(config, datasets, Clips.join([source, target]))
-    given = _given_labels(config, datasets, target, classes)
+    given = read_target_labels(data.labels, datasets, target, classes + own, given_to_start(config))
+    _check_own_classes(config, own, given.label - len(classes))
     target = replace(target, label=given.label)
     batched = {"data.source": source} if sources else {}
     _check_workers(config, batched | ({"data.target": target} if method.uses_target else {}))
     if isinstance(config.adapt.class_shares, dict):
-        given_shares(config.adapt.class_shares, classes)
+        given_shares(config.adapt.class_shares, classes + own)
 
     if config.train.start_from:
         config, encoder, digest = take_saved_shape(config, classes)
@@ -207,15 +213,30 @@ def plan_job(config: Config, describe: Callable[[EncoderOptions], EncoderSpec] =
         encoder, digest = describe(config.encoder), ""
     _check_width(config, encoder.output_width)
     assert config.run.dir is not None
-    job = Job(config, config.run.dir, datasets, classes, splits, source.numbered(), target.numbered(), encoder, digest)
-    return replace(job, other_answers=given.other_answers)
+    clips = source.numbered(), target.numbered()
+    job = Job(config, config.run.dir, datasets, classes + own, splits, *clips, encoder, digest)
+    return replace(job, other_answers=given.other_answers, own_classes=len(own), label_notes=tuple(given.notes))
 
 
-def _given_labels(config: Config, datasets: list[Dataset], target: Clips, classes: list[str]) -> TargetLabels:
-    given = read_target_labels(config.data.labels, datasets, target, classes, given_to_start(config))
-    for note in given.notes:
-        log.warning("%s", note)
-    return given
+def _choose_classes(config: Config, known: list[str]) -> tuple[list[str], list[str]]:
+    """Those to learn from the source or the starting model, and those that only `data.labels` has."""
+    data = config.data
+    listed = sorted({name if name in known else canonical_label(name) for name in data.classes}) or known
+    if not data.labels:
+        return listed, []
+    wanted = listed + new_classes(data.labels, listed)
+    return [name for name in known if name in wanted], sorted(set(wanted) - set(known))
+
+
+def _check_own_classes(config: Config, own: list[str], labels: np.ndarray) -> None:
+    """`labels` count from the first of the `own` classes."""
+    if unused := [name for number, name in enumerate(own) if number not in labels]:
+        raise NovadistError(
+            f"No clip of the source or of data.target has the class {unused[0]}. Label some in data.labels, or leave "
+            "it out of that file and of data.classes."
+        )
+    if own and config.adapt.transport_weight:
+        raise NovadistError(f"adapt.transport_weight needs source clips of each class, and {own[0]} has none.")
 
 
 def _open(key: str, paths: tuple[AnyPath, ...], snr: float | None = None) -> list[Dataset]:
@@ -282,7 +303,8 @@ def _check_source(sources: list[Dataset], splits: list[str], classes: list[str],
             )
     if len(classes) < 2:
         key = "data.source" if sources else "data.classes"
-        raise NovadistError(f"{key} has the one class {classes[0]}. Training needs two or more.")
+        found = f"the one class {classes[0]}" if classes else "no class that the source knows"
+        raise NovadistError(f"{key} has {found}. Training needs two or more.")
     if sources and (empty := _empty_classes(classes, clips)):
         split = "train" if "train" in splits else splits[0]
         where = "" if split == "all" else f" in its {split} split"

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from novadist.adaptation.method import AccuracyEstimate, DomainOutput, Group, method_class
 from novadist.adaptation.mixture import Mixture, least_clips
-from novadist.data.clips import Clips
+from novadist.data.clips import UNLABELLED, Clips, speaker_numbers
 from novadist.errors import NovadistError
 from novadist.evaluation.evaluation_pass import EvaluationPass, run_silently
 from novadist.evaluation.label_free import validation_score
@@ -22,10 +23,12 @@ from novadist.evaluation.summary import (
     Results,
     Snapshot,
     calibrate_on_target,
+    logits_of,
     read_snapshot,
     score_snapshots,
     snapshot_file,
 )
+from novadist.evaluation.trust import estimate_from, estimated, measured
 from novadist.inference.saved import Calibration, read_model_description
 from novadist.model.head import ModelInput, ModelOutput
 from novadist.storage.files import read_description
@@ -83,7 +86,7 @@ def label_free_score(evaluator: Evaluator, stoppable: bool = True) -> float:
     job = evaluator.inputs.job
     source: Clips | Tensor = job.source
     if not len(job.source) and (start := job.config.train.start_folder):
-        saved = saved_statistics(start, job.classes)
+        saved = saved_statistics(start, job.source_classes)
         source = saved.means[saved.classes]
     outputs = evaluator.outputs if stoppable else replace(evaluator.outputs, run=run_silently)
     return validation_score(outputs, source, job.target, len(job.classes))
@@ -141,7 +144,8 @@ def small_target_notes(job: Job) -> list[str]:
 
 def score_notes(job: Job) -> list[str]:
     """What the scores will leave out, which is known before training."""
-    return small_target_notes(job) + [note for scored in scored_sets(job) for note in scored.notes(job.classes)]
+    left_out = [note for scored in scored_sets(job) for note in scored.notes(job.classes)]
+    return [*map(printable, job.label_notes), *small_target_notes(job), *left_out]
 
 
 def check_target_is_scored(job: Job) -> None:
@@ -153,19 +157,51 @@ def check_target_is_scored(job: Job) -> None:
         raise NovadistError(f"A study scores each target on its labels. {reason or unlabelled}")
 
 
-def _results(job: Job, snapshots: dict[str, Snapshot], kept: str, calibration: Calibration | None) -> Results:
+def _trust(job: Job, results: Results, estimate: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """An entry for each target that has labels of its own, and one for all the others."""
+    snapshot, entries = results.snapshots[results.summary["kept"]], []
+
+    def probabilities(position: int, clips: Clips) -> np.ndarray:
+        logits = logits_of(snapshot, position, clips).astype(np.float64)
+        return softmax(logits / results.summary["calibration"]["temperature"], axis=1)
+
+    scored = {each.position: each for each in results.sets if each.side == "target" and each.headline}
+    for position, each in scored.items():
+        speakers = speaker_numbers(job.datasets[position])[each.clips.row]
+        entries.append(
+            measured(each.name, probabilities(position, each.clips), each.clips.label, speakers, job.classes)
+        )
+    if others := [position for position in np.unique(job.target.dataset).tolist() if position not in scored]:
+        clips = job.target if (job.target.label != UNLABELLED).all() else job.target[job.target.label == UNLABELLED]
+        found = np.concatenate([probabilities(position, clips[clips.dataset == position]) for position in others])
+        if len(found):
+            name = " + ".join(job.domains[position].name for position in others)
+            entries.append(estimated(name, found, estimate, job.classes))
+    return entries
+
+
+def _results(
+    job: Job,
+    snapshots: dict[str, Snapshot],
+    kept: str,
+    calibration: Calibration | None,
+    estimate: dict[str, Any] | None,
+) -> Results:
     if not calibration and not job.config.data.source and (start := job.config.train.start_folder):
         calibration = read_model_description(start).calibration
     sets, notes = scored_sets(job), small_target_notes(job)
-    return score_snapshots(snapshots, kept, sets, job.classes, calibration, job.steps, notes)
+    results = score_snapshots(snapshots, kept, sets, job.classes, calibration, job.steps, notes)
+    results.summary.update(estimate=estimate, trust=_trust(job, results, estimate))
+    return results
 
 
-def summarise(
-    job: Job, snapshots: dict[str, Snapshot], kept: str, accuracy_estimate: AccuracyEstimate
-) -> dict[str, Any]:
+def summarise(job: Job, snapshots: dict[str, Snapshot], kept: str, accuracy: AccuracyEstimate) -> dict[str, Any]:
     """The content of summary.json. `kept` is the stage whose model the run saves."""
     target_logits = snapshots[kept].logits[snapshots[kept].dataset >= len(job.config.data.source)].numpy()
-    return _results(job, snapshots, kept, calibrate_on_target(target_logits, accuracy_estimate)).summary
+    estimate = estimate_from(accuracy.hidden, job.classes)
+    return _results(
+        job, snapshots, kept, calibrate_on_target(target_logits, accuracy.expected, estimate), estimate
+    ).summary
 
 
 def score_again(job: Job) -> Results:
@@ -180,7 +216,8 @@ def score_again(job: Job) -> Results:
             f"{job.folder / snapshot_file(missing.pop())} is missing, so the run cannot be scored on today's labels. "
             "`novadist evaluate` scores its model."
         )
-    return _results(job, snapshots, stored["kept"], calibration if calibration.basis in TARGET_BASES else None)
+    on_target = calibration if calibration.basis in TARGET_BASES else None
+    return _results(job, snapshots, stored["kept"], on_target, stored.get("estimate"))
 
 
 def is_stored(job: Job, summary: dict[str, Any]) -> bool:

@@ -231,3 +231,21 @@ def test_a_preview_without_scripts_still_has_the_clips(tab, written):
     assert page.locator("audio:visible").count() == 3
     assert page.locator("button:visible").count() == 0
     assert HOSTILE in page.inner_text("#plain")
+
+
+@in_chromium
+def test_a_class_of_her_own_is_learned(tab, corpora, small_run, tmp_path, capsys):
+    train(small_run(tmp_path / "first", "train.max_steps=2"))
+    speech, page = Dataset(corpora / "speech"), tab()
+    command = suggested(capsys, tmp_path / "first", speech.path, "-n", 6, "-o", tmp_path / "label.html")
+    page.goto((tmp_path / "label.html").as_uri())
+    name_a_class(page, HOSTILE)
+    page.reload()
+    press(page, "6", "1", "6", "4", "0")
+    rows = saved(page, tmp_path)
+    assert labels(rows) == [HOSTILE, HOSTILE, "anger", HOSTILE, "happy", NONE]
+    run, answers = trained(command)
+    assert answers == {rows_by_clip(speech)[row["clip"]]: row["label"] for row in rows}
+    assert HOSTILE in json.loads((run / "model/model.json").read_text())["classes"]
+    page.goto((run / "report.html").as_uri())
+    assert HOSTILE in page.text_content("body")

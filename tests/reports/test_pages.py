@@ -80,7 +80,8 @@ def test_a_runs_tables_hold_what_its_model_predicts(run, hostile):
     predicted = np.array([answer.label for answer in model.predict([target.read(row) for row in range(25)], 16000)])
     truth, rows = target.column("label"), rows_of((run / "report.html").read_text())
     matrix = confusion_matrix(truth, predicted, labels=model.classes)
-    assert rows[1:6] == [[name, *map(str, counts)] for name, counts in zip(model.classes, matrix, strict=True)]
+    first = rows.index(["true ↓ predicted →", *model.classes]) + 1
+    assert rows[first : first + 5] == [[name, *map(str, counts)] for name, counts in zip(model.classes, matrix, strict=True)]
     for column in (target.column("speaker"), target.column("language")):
         for name in set(column):
             own = column == name

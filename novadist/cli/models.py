@@ -143,6 +143,18 @@ def _write_rows(output: Path | None, chosen: str, rows: Iterable[Any], layout: "
             write_text(file, chosen, rows, layout)
 
 
+def _accuracy(model: str) -> list[str]:
+    """What the model's run found, for those who see only the predictions."""
+    from novadist.inference.saved import model_folder
+    from novadist.inference.verdict import UNKNOWN, verdict
+    from novadist.training.start_from import run_of
+
+    run = run_of(model_folder(model))
+    summary = json.loads((run / "summary.json").read_bytes()) if run and (run / "summary.json").exists() else {}
+    known = [entry for entry in summary.get("trust", []) if entry["basis"]]
+    return [said[0] for said in verdict({"trust": known}, named=True)] if known else [UNKNOWN]
+
+
 def _write_document(
     arguments: argparse.Namespace,
     chosen: str,
@@ -151,7 +163,8 @@ def _write_document(
     notes: list[str],
 ) -> list[str]:
     """Returns what else the user must know about the file."""
-    about = [f"Predicted by novadist {__version__} with the model “{arguments.model}”.", *notes]
+    about = [f"Predicted by novadist {__version__} with the model “{arguments.model}”."]
+    about += [*_accuracy(arguments.model), *notes]
     if arguments.min_confidence:
         about.append(f"A voice is unsure where no emotion reaches a probability of {arguments.min_confidence:g}.")
     with new_file(arguments.output) as draft:

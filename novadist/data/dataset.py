@@ -125,10 +125,6 @@ class Dataset:
         return chain.from_iterable(prefetched(self.read_rows, blocks))
 
 
-def read_clips(wanted: Sequence[tuple[Dataset, int]]) -> list[np.ndarray]:
-    return wanted[0][0].read_rows([row for _, row in wanted])
-
-
 class NoisyDataset(Dataset):
     """Adds white noise, seeded by each clip's checksum, so that all runs, seeds and workers get the same audio."""
 

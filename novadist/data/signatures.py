@@ -17,14 +17,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from novadist.audio.segments import FRAME, SAMPLE_RATE
-from novadist.data.dataset import Dataset, read_clips
+from novadist.data.dataset import Dataset
 
 # In hundredths of a decibel. Under this, rounding to 16 bits decides the level.
 FLOOR = -8000
 MIN_FRAMES = 4
 # Two cuts of one sound differ by far less than this fraction of a usual step between frames, and two sounds by more.
 TOLERANCE = 0.1
-BATCH = 64
 # The channel of a clip that holds all of its recording's.
 MIXED = -1
 
@@ -48,9 +47,7 @@ def _frame_spans(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def _read_contours(dataset: Dataset, rows: np.ndarray) -> Iterator[Contour]:
     stored = Dataset(dataset.path) if dataset.augmentation and len(rows) else dataset  # without added noise
-    clips = (
-        clip for at in range(0, len(rows), BATCH) for clip in read_clips([(stored, r) for r in rows[at : at + BATCH]])
-    )
+    clips = stored.stream(rows.tolist())
     for clip, start, first, end in zip(clips, _first_samples(dataset, rows), *_frame_spans(dataset, rows), strict=True):
         power = clip[first * FRAME - start : end * FRAME - start].reshape(-1, FRAME).var(1)
         yield Contour(int(first), np.rint(1000 * np.log10(power + 1e-12)).astype(np.int16))

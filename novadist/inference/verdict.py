@@ -4,6 +4,7 @@ from typing import Any
 
 # A model that predicts one class for more of the clips than this says so.
 NEARLY_ALL = 0.85
+UNKNOWN = "The accuracy on your audio is unknown."
 SUGGEST = "novadist suggest RUN DATASET -o label.html"
 
 
@@ -29,15 +30,13 @@ def _accuracy(entry: dict[str, Any], name: str) -> list[str]:
     return said
 
 
-def verdict(summary: dict[str, Any], suggest: str = SUGGEST) -> list[list[str]]:
+def verdict(summary: dict[str, Any], suggest: str = SUGGEST, named: bool = False) -> list[list[str]]:
     """A paragraph for each target, whose first sentence is the answer. `suggest` is the command for the next step."""
     if not (entries := summary.get("trust")):
-        return [
-            ["The accuracy on your audio is unknown: this run had no target.", "To find out, train with data.target."]
-        ]
+        return [[UNKNOWN, "This run had no target. To find out, train with data.target."]]
     paragraphs = []
     for entry in entries:
-        name = "your audio" if len(entries) == 1 else f"your audio in {entry['dataset']}"
+        name = f"the dataset {entry['dataset']}" if named or len(entries) > 1 else "your audio"
         if entry["basis"]:
             said = _accuracy(entry, name)
         else:

@@ -1,7 +1,6 @@
 """The page on which a listener labels clips: one file, with the audio inside, that needs no network."""
 
 import base64
-import hashlib
 import io
 import json
 from importlib.resources import files
@@ -12,10 +11,9 @@ from markupsafe import Markup
 
 from novadist.audio.segments import SAMPLE_RATE
 from novadist.data.dataset import Dataset
-from novadist.data.sampler import prefetched
 from novadist.preparation.label_files import clip_cells, label_table
 from novadist.preparation.label_names import MAX_NAME_LENGTH, NONE_OF_THESE
-from novadist.reports.pages import render
+from novadist.reports.pages import digest, render
 from novadist.text import printable
 
 # Fainter clips are raised to this peak, for a phone's speaker. The rest keep their loudness, which tells of emotion.
@@ -28,10 +26,6 @@ def _audio_address(clip: np.ndarray) -> str:
     gain = np.clip(peak, LEAST_PEAK, 0.9) / peak  # the codec overshoots a little
     soundfile.write(file, gain * clip, SAMPLE_RATE, format="MP3", bitrate_mode="CONSTANT", compression_level=0.78)
     return f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def _digest(text: str) -> str:
-    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
 def label_page(
@@ -52,11 +46,11 @@ def label_page(
     script, style = ((files(__package__) / "templates" / name).read_text("utf-8") for name in ("label.js", "label.css"))
     return render(
         "label.html",
-        task=task | {"id": _digest(json.dumps(task))},
-        audio=[Markup(_audio_address(clip)) for clip in prefetched(dataset.read, rows.tolist(), ahead=32)],
+        task=task | {"id": digest(json.dumps(task))},
+        audio=[Markup(_audio_address(clip)) for clip in dataset.stream(rows.tolist())],
         longest_name=MAX_NAME_LENGTH,
         script=Markup(script),
         style=Markup(style),
-        script_digest=_digest(script),
-        style_digest=_digest(style),
+        script_digest=digest(script),
+        style_digest=digest(style),
     )

@@ -1,5 +1,7 @@
 """Filling in the HTML templates."""
 
+import base64
+import hashlib
 import json
 
 from markupsafe import Markup
@@ -7,6 +9,11 @@ from markupsafe import Markup
 from novadist.text import percent, printable
 
 REPORT = "report.html"
+
+
+def digest(text: str) -> str:
+    """As a Content Security Policy names a script or a style."""
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
 def _finalise(value: object) -> str:

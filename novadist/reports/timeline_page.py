@@ -1,7 +1,6 @@
 """One HTML file with the summary and timeline of each recording, and its audio. It is written a recording at a time."""
 
 import base64
-import hashlib
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +16,7 @@ from novadist.audio.blocks import AudioError
 from novadist.inference.prediction import Failure, Prediction
 from novadist.inference.summary import CAUTION, NO_EMOTION, summarise, summary_labels
 from novadist.inference.timelines import Timeline
-from novadist.reports.pages import render
+from novadist.reports.pages import digest, render
 from novadist.reports.plots import colour
 from novadist.reports.soundtrack import write_mp3
 from novadist.text import counted, printable
@@ -103,7 +102,7 @@ def _top(count: int, labels: list[str], made_with: str, audio_note: str, failure
 
 
 def _hash(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+    return f"'sha256-{digest(text)}'"
 
 
 def _legend(labels: list[str]) -> list[dict[str, str]]:

@@ -81,7 +81,9 @@ def test_a_runs_tables_hold_what_its_model_predicts(run, hostile):
     truth, rows = target.column("label"), rows_of((run / "report.html").read_text())
     matrix = confusion_matrix(truth, predicted, labels=model.classes)
     first = rows.index(["true ↓ predicted →", *model.classes]) + 1
-    assert rows[first : first + 5] == [[name, *map(str, counts)] for name, counts in zip(model.classes, matrix, strict=True)]
+    assert rows[first : first + 5] == [
+        [name, *map(str, counts)] for name, counts in zip(model.classes, matrix, strict=True)
+    ]
     for column in (target.column("speaker"), target.column("language")):
         for name in set(column):
             own = column == name

@@ -6,8 +6,9 @@
 SOURCE and TARGET are prepared datasets. The target is cut into quarter seconds, so that two cores can encode a million
 clips. Its index is repeated under new names and speakers, and every row is read and encoded. Results are kept in WORK.
 
-`ranks` starts real gloo processes on this machine, with a feature cache for each eight of them, as on nodes of eight
-GPUs. They share the cores, so the figures are CPU time. `growth` runs the whole command, Ray included.
+`ranks` gives rank 0's figures in each phase, with a feature cache for each eight ranks, as on nodes of eight GPUs. Up to
+eight are real gloo processes under DeepSpeed, and more are simulated. They share the cores, so the figures are CPU
+time. Frames are pooled in twos, so that a clip has as many as a usual one of 3.5 s. `growth` runs the whole command.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,15 +31,18 @@ import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import soundfile
+import torch
 
 import novadist
+from benchmarks.simulated_ranks import Simulated, on_simulated_ranks
 from novadist.adaptation.methods import voting
 from novadist.collectives import Collectives
 from novadist.data.dataset import Dataset
 from novadist.data.index import read_index, write_index
-from novadist.text import markdown_table
+from novadist.text import counted, markdown_table
 from novadist.training import scoring, trainer
 from novadist.training.config import load_config
+from novadist.training.engines.plain import Engine
 from novadist.training.inputs import Inputs
 from novadist.training.job import Job, plan_job
 from novadist.training.run_folder import claim
@@ -91,9 +96,9 @@ def repeated(dataset: Path, clips: int, work: Path) -> Path:
     return folder
 
 
-def settings(source: Path, target: Path, folder: Path, node: int = 0) -> list[str]:
+def settings(source: Path, target: Path, folder: Path) -> list[str]:
     paths = {"data.source": source, "data.target": target, "run.dir": folder / "run"}
-    paths |= {"data.cache_dir": folder / f"cache-{node}"}
+    paths |= {"data.cache_dir": folder / "cache"}
     return [*(f"{key}={path}" for key, path in paths.items()), "encoder.name=whisper-tiny", "encoder.layers=1"]
 
 
@@ -133,21 +138,26 @@ class Meter:
 
 
 def _on_a_rank(ranks: Collectives, jobs: list[Job]) -> dict[str, list[float]]:
+    torch.set_num_threads(1)
     meter = Meter()
-    for phase, functions in PHASES.items():
+    for phase, functions in PHASES.items() if ranks.is_main else ():
         for owner, name in functions:
             meter.watch(phase, owner, name)
-    trainer.train(jobs[ranks.rank // RANKS_OF_A_NODE], ranks)
+    # Simulated ranks have no process group for DeepSpeed. Their gradients are not summed, which no other phase notices.
+    trainer.train(jobs[ranks.rank // RANKS_OF_A_NODE], ranks, Engine if isinstance(ranks, Simulated) else None)
     return dict(meter.found)
 
 
-def by_phase(source: Path, target: Path, size: int, folder: Path) -> list[dict[str, list[float]]]:
-    """Each rank's figures."""
-    more = [f"train.max_steps={STEPS}", f"cluster.workers={size}", "cluster.device=cpu"]
-    nodes = range(-(-size // RANKS_OF_A_NODE))
-    jobs = [plan_job(load_config(None, [*settings(source, target, folder, node), *more])) for node in nodes]
-    with claim(jobs[0]):
-        return on_ranks(size, _on_a_rank, jobs, seconds=1800)
+def by_phase(source: Path, target: Path, size: int, folder: Path) -> dict[str, list[float]]:
+    more = [f"train.max_steps={STEPS}", f"cluster.workers={size}", "cluster.device=cpu", "encoder.pool_frames=2"]
+    more += ["run.checkpoint_minutes=1e9"]  # the ranks take turns, so that far more time passes than on a cluster
+    first = plan_job(load_config(None, [*settings(source, target, folder), *more]))
+    caches = [str(folder / f"cache-{node}") for node in range(-(-size // RANKS_OF_A_NODE))]
+    jobs = [replace(first, config=first.config.changed({"data.cache_dir": cache})) for cache in caches]
+    with claim(first):
+        if size > RANKS_OF_A_NODE:
+            return on_simulated_ranks(size, _on_a_rank, jobs)
+        return on_ranks(size, _on_a_rank, jobs, seconds=1800)[0]
 
 
 def whole_command(source: Path, target: Path, folder: Path) -> dict[str, float]:
@@ -174,16 +184,14 @@ def kept(file: Path, measure: Callable[[Path], Any]) -> Any:
     return json.loads(file.read_text())
 
 
-def ranks_table(found: dict[int, list[dict[str, list[float]]]]) -> str:
+def ranks_table(found: dict[int, dict[str, list[float]]]) -> str:
     rows, first, last = [], found[min(found)], found[max(found)]
     for phase in PHASES:
-        cells = [f"{s:.2f} s, {m / 1e9:.2f} GB, {r / 1e6:,.0f} MB" for s, m, r in (f[0][phase] for f in found.values())]
-        slowest = max(rank[phase][0] for rank in last if phase in rank)
-        rows.append(
-            [phase, *cells, f"{first[0][phase][0] / last[0][phase][0]:.1f} ({first[0][phase][0] / slowest:.1f})"]
-        )
-    header = ["Rank 0: CPU, peak, read", *(f"{size} ranks" for size in found), "Times sooner (slowest rank)"]
-    return markdown_table(header, rows)
+        figures = (each[phase] for each in found.values())
+        cells = [f"{seconds:.2f} s, {peak / 1e9:.1f} GB, {read / 1e6:,.0f} MB" for seconds, peak, read in figures]
+        rows.append([phase, *cells, f"{first[phase][0] / last[phase][0]:.1f}"])
+    header = ["CPU time, peak memory, bytes read", *(counted(size, "rank") for size in found), "Times sooner"]
+    return markdown_table(header, rows).replace("\\", "")
 
 
 def main() -> None:
@@ -197,8 +205,8 @@ def main() -> None:
     given.work.mkdir(parents=True, exist_ok=True)
     target = partial(repeated, quarter_seconds(given.target, given.work), work=given.work)
     if given.table == "ranks":
-        # Imported once before the ranks are forked, so that 64 of them fit in memory.
-        shared = ["transformers.models.whisper.modeling_whisper", "webdataset", "novadist.training.trainer"]
+        # Imported before the ranks are forked, so that no phase is charged for it.
+        shared = ["transformers.models.whisper.modeling_whisper", "webdataset", "scipy.stats"]
         multiprocessing.set_forkserver_preload(["tests.preload", *shared])
         measure = partial(by_phase, given.source, target(given.clips))
         files = {size: given.work / f"ranks-{given.clips}-{size}.json" for size in given.sizes or (1, 8, 64)}

@@ -32,6 +32,7 @@ from novadist.training.start_from import saved_encoder
 # Whisper-medium takes a few seconds for this on one core.
 CPU_PIECE_SAMPLES = 32 * SAMPLE_RATE
 NOISE_ROWS = 256
+HEAD_BATCH_CLIPS, HEAD_BATCH_FRAMES = 512, 8192
 
 
 class Frames(NamedTuple):
@@ -77,12 +78,13 @@ class Inputs:
     @property
     def evaluation_batch_size(self) -> int:
         """Clips in a pass without gradients. Where only the head runs, on a few frames each, many fit."""
-        options, head_only = self.job.config.train, self.frozen and self._plan and self._plan.keeps_all
-        if head_only and self.job.encoder.pool_frames > 8:
-            return 512
+        job, options = self.job, self.job.config.train
         size = max(8, 2 * options.batch_size // (self.ranks.size * options.accumulate))
+        if self.frozen and self._plan and self._plan.keeps_all:
+            longest = self.frame_counts(np.array([dataset.samples.max() for dataset in job.datasets])).max()
+            return max(size, min(HEAD_BATCH_CLIPS, HEAD_BATCH_FRAMES // int(longest)))
         # A stop waits for the batch, and an encoder on a CPU gains nothing from a large one.
-        return size if head_only or self.ranks.device.type == "cuda" else min(size, 16)
+        return size if self.ranks.device.type == "cuda" else min(size, 16)
 
     def frame_counts(self, samples: np.ndarray, pooled: bool = True) -> np.ndarray:
         """How many frames a window of each clip gives the head or, if not `pooled`, the transformer."""

@@ -6,8 +6,8 @@
 SOURCE and TARGET are prepared datasets. The target is cut into quarter seconds, so that two cores can encode a million
 clips. Its index is repeated under new names and speakers, and every row is read and encoded. Results are kept in WORK.
 
-`ranks` gives rank 0's figures in each phase, with a feature cache for each eight ranks, as on nodes of eight GPUs. Up to
-eight are real gloo processes under DeepSpeed, and more are simulated. They share the cores, so the figures are CPU
+`ranks` gives rank 0's figures in each phase, with a feature cache for each eight ranks, as on nodes of eight GPUs. Up
+to eight are real gloo processes under DeepSpeed, and more are simulated. They share the cores, so the figures are CPU
 time. Frames are pooled in twos, so that a clip has as many as a usual one of 3.5 s. `growth` runs the whole command.
 """
 

@@ -18,7 +18,8 @@ TELEPHONE_BAND = slice(250 * WINDOW // SAMPLE_RATE, 3400 * WINDOW // SAMPLE_RATE
 ECHO_FRAMES = frames_in(0.5)
 SAME_WAVEFORM = 0.99
 # The similarity of two spectra that makes them the same sound, and the share of frames that must have it.
-SAME_SOUND, SAME_SHARE = 0.55, 0.35
+# Two voices at once reach about 0.15, and one voice at two places in a hall 0.55.
+SAME_SOUND, SAME_SHARE = 0.35, 0.35
 # Channels closer than this are equally loud.
 EQUAL_DB = 5
 # A sound this far above what leaks in from the other channels is the channel's own.
@@ -95,7 +96,7 @@ def _side(channels: _Channels, number: int) -> tuple[Activity, bool]:
     """One channel without what leaks into it, and whether enough is left for it to be a side of its own."""
     voice, level, own, same = (values[number] for values in channels)
     others = np.delete(channels.band_level, number, axis=0).max(0)
-    others_speak = _peak(np.delete(channels.voice, number, axis=0).any(0))
+    others_speak = _peak(np.delete(channels.voice, number, axis=0).max(0))
     difference = _peak(own) - _peak(others)
 
     def is_shared(frames: np.ndarray) -> bool:
@@ -115,7 +116,7 @@ def _side(channels: _Channels, number: int) -> tuple[Activity, bool]:
     # Hold music would be mixed into the other side's voice.
     on_hold = others_speak.any() and not is_shared(others_speak)
     on_hold = on_hold and (own > np.median(_peak(others)[others_speak]) - 25).sum() >= frames_in(1)
-    return Activity(voice & ~leak, np.where(leak, decibels(np.float32(0)), level)), bool(speaks or on_hold)
+    return Activity(voice & ~leak, np.where(leak, decibels(np.zeros_like(level)), level)), bool(speaks or on_hold)
 
 
 def _peak(values: np.ndarray) -> np.ndarray:

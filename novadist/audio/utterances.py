@@ -29,12 +29,13 @@ from novadist.audio.voice import Activity, activity_of
 UTTERANCE_SECONDS = 8.0
 """The longest utterance. It is what training hears of a clip, by default."""
 PAUSE = frames_in(0.4)
-MARGIN = frames_in(0.13)
+# Kept on either side of the voice, unless it is silent.
+MARGIN = frames_in(0.2)
 # Less voice than this joins a neighbour across a pause up to as long.
 SCRAP = frames_in(1.0)
 # A lone word or gasp has no neighbour, and is widened to this.
 SHORTEST = frames_in(0.5)
-# A short file is one clip, unless it has a pause or other sound this long.
+# A short file is one clip, unless it has a pause this long, or as much non-speech.
 INTERRUPTION = frames_in(1.5)
 # Audio up to this many samples is decoded only once.
 CACHED_SAMPLES = 2**22
@@ -101,8 +102,8 @@ def _cut(decoder: Decoder, activity: Activity, start: float, longest: float) -> 
     frames = len(activity.voice)
     spans = utterance_spans(activity, int(min(longest, UTTERANCE_SECONDS) * FRAME_RATE))
     others = _non_speech_spans(activity.level, spans)
-    pauses = [(before[1], after[0]) for before, after in pairwise(spans)]
-    uninterrupted = all(last - first < INTERRUPTION for first, last in pauses + others)
+    pauses = [after[0] - before[1] for before, after in pairwise(spans)]
+    uninterrupted = max([*pauses, sum(last - first for first, last in others)]) < INTERRUPTION
     # The same samples as if it were labelled. `split` also refuses what is too short.
     if frames * HOP < MIN_SAMPLES + HOP or (spans and uninterrupted and frames - 1 < longest * FRAME_RATE):
         segments = list(split(decoder(), start, longest))

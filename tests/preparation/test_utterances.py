@@ -69,9 +69,10 @@ def test_a_long_recording_gives_its_utterances_and_the_rest_is_told_apart():
             np.testing.assert_allclose(audio, CALL[round(start * RATE) : round(end * RATE)], atol=2**-15)
 
 
-def test_music_stays_out_of_a_short_file_too():
+@pytest.mark.parametrize("before", [music(5), track(5, (0, tone(1, 425)), (4, tone(1, 425)))])
+def test_non_speech_stays_out_of_a_short_file_too(before):
     sentence = (5.5, said(0))
-    assert np.allclose(voices(cut(track(8, (0, music(5)), sentence))), spans(sentence), atol=0.15)
+    assert np.allclose(voices(cut(track(8, (0, before), sentence))), spans(sentence), atol=0.15)
 
 
 @pytest.mark.parametrize("longest", [1, 2.5, 20])

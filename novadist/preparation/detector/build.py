@@ -64,7 +64,7 @@ def _load(source: Source, roots: list[Path]) -> list[np.ndarray]:
     files = [file for root in roots if (root / source.folder).is_dir() for file in find_audio(root / source.folder)]
     recordings = []
     for file in (file for file in files if re.search(source.pattern, file.as_posix())):
-        chunks = []
+        chunks: list[np.ndarray] = []
         with suppress(AudioError):  # raised after the audio, if it ends sooner
             chunks.extend(resample(decode(file, end=MAX_SECONDS)))
         if sum(map(len, chunks)) >= SAMPLE_RATE // 10:
@@ -101,7 +101,6 @@ def make_examples(roots: list[Path], random: np.random.Generator) -> tuple[torch
 
 def export(network: Network, out: Path) -> None:
     inputs = (torch.from_numpy(spectra(np.zeros(LENGTH, np.float32)))[None],)
-    names = {"input_names": ["spectra"], "output_names": ["voice"]}
     # The newer exporter needs another package, and stores the paths of the source files.
     torch.onnx.export(
         network,
@@ -109,9 +108,10 @@ def export(network: Network, out: Path) -> None:
         out,
         dynamo=False,
         opset_version=18,
+        input_names=["spectra"],
+        output_names=["voice"],
         dynamic_axes={"spectra": {1: "half_frames"}, "voice": {1: "frames"}},
-        **names,
-    )  # type: ignore[arg-type]
+    )
 
 
 def main() -> None:

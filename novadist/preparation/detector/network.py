@@ -58,7 +58,7 @@ class Network(nn.Module):
 
 def fit(network: Network, features: Tensor, labels: Tensor, steps: int, random: np.random.Generator) -> None:
     """`features` are (examples, 2 × FRAMES, BANDS), and `labels` (examples, FRAMES)."""
-    network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last).train()
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, steps, pct_start=0.1)
     for _ in trange(steps, desc="Training", disable=None):

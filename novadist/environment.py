@@ -1,4 +1,4 @@
-"""This process's cores, threads, environment variables and network."""
+"""This process's cores, threads and network, and the settings that come from its environment variables."""
 
 import math
 import os
@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from novadist.errors import NovadistError
 
 
 def _quotas(root: Path) -> Iterator[float]:
@@ -60,3 +62,27 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 def loopback_interface() -> str:
     return "lo" if Path("/sys/class/net/lo").exists() else "lo0"
+
+
+def number_from(variable: str, default: float) -> float:
+    text = os.environ.get(variable) or default
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise NovadistError(f"{variable}={text} must be a number, 0 or more.")
+
+
+def local_cache_folder() -> Path:
+    return Path(os.environ.get("NOVADIST_CACHE") or Path.home() / ".cache" / "novadist").absolute()
+
+
+def download_limit_bytes() -> int:
+    """The most disk that clips from S3 may take."""
+    return int(1e9 * number_from("NOVADIST_S3_CACHE_GB", 10))
+
+
+def patience_seconds() -> float:
+    """How long an S3 server may be out of reach."""
+    return number_from("NOVADIST_S3_PATIENCE_SECONDS", 120)

@@ -79,7 +79,8 @@ def run_train(arguments: argparse.Namespace) -> int:
         return 128 + stop.signal_number
     if finished:
         print(lines(f"This run has finished already, so it is only scored again: {job.folder}"), file=sys.stderr)
-    print(summary_text(summary))
+    target = job.config.data.target[-1] if job.config.data.target else "DATASET"
+    print(summary_text(summary, shlex.join(["novadist", "suggest", str(job.folder), str(target), "-o", "label.html"])))
     print(lines(f"Model: {job.folder / 'model'}"))
     if (job.folder / "report.html").exists():
         print(lines(f"Report: {job.folder / 'report.html'}"))

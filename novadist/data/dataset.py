@@ -1,8 +1,9 @@
 """A prepared dataset: its description, its index and its clips."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -16,6 +17,7 @@ from novadist.data.shards import Member, check_shard, read_members
 from novadist.errors import NovadistError
 from novadist.storage.files import read_description
 from novadist.storage.paths import AnyPath, as_path, filesystem, is_local
+from novadist.storage.s3 import StoreError
 
 VERSION = 2
 SHARDS = "shards"
@@ -123,6 +125,28 @@ class Dataset:
         """The same for any number of rows, in bounded memory and read ahead."""
         blocks = (rows[start : start + STREAMED_CLIPS] for start in range(0, len(rows), STREAMED_CLIPS))
         return chain.from_iterable(prefetched(self.read_rows, blocks))
+
+    def reader(self) -> Callable[[int], np.ndarray]:
+        """`read` for rows that come nearly in order. From S3 it fetches blocks, in which a damaged clip fails alone."""
+        if is_local(self.path):
+            return self.read
+        lock = threading.Lock()
+
+        @lru_cache(maxsize=4)
+        def block(first: int) -> list[np.ndarray]:
+            try:
+                return self.read_rows(range(first, min(first + STREAMED_CLIPS, len(self))))
+            except StoreError:
+                raise
+            except NovadistError:
+                return []
+
+        def read(row: int) -> np.ndarray:
+            with lock:
+                clips = block(row - row % STREAMED_CLIPS)
+            return clips[row % STREAMED_CLIPS] if clips else self.read(row)
+
+        return read
 
 
 class NoisyDataset(Dataset):

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from novadist.environment import local_cache_folder
 from novadist.options import Listed, LocalFile, Location, Options
 from novadist.storage.paths import is_local
 from novadist.storage.s3 import S3Path
-from novadist.storage.settings import local_cache_folder
 
 Split = Literal["all", "train", "heldout"]
 

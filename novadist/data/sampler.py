@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from novadist.data.clips import Clips, Windows
-from novadist.data.prefetching import prefetched  # noqa: F401
 
 
 class BatchSampler:

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from novadist.audio.segments import FULL_SCALE, SAMPLE_RATE
+from novadist.environment import download_limit_bytes, local_cache_folder
 from novadist.errors import NovadistError
 from novadist.storage.files import atomic
 from novadist.storage.paths import AnyPath, is_local
 from novadist.storage.s3 import S3Path
-from novadist.storage.settings import download_limit_bytes, local_cache_folder
 
 WAV_HEADER_BYTES = 44
 # Each process measures the download cache after it has added this fraction of the limit, and makes room for as much.

@@ -11,7 +11,7 @@ import torch
 from novadist.audio.frames import decibels
 from novadist.audio.segments import INAUDIBLE_DB, QUIET_DB, SAMPLE_RATE, SEGMENT_SECONDS, STEADY_DB
 from novadist.audio.utterances import UTTERANCE_SECONDS, Cutting, Stretch
-from novadist.data.sampler import prefetched
+from novadist.data.prefetching import prefetched
 from novadist.errors import NovadistError
 from novadist.inference.recogniser import ClipOutput, Recogniser
 from novadist.inference.recordings import Recording

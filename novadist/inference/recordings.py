@@ -115,11 +115,12 @@ def _read_record(record: Record, use: Callable[[Decoder], Iterator[Any]]) -> Ite
 
 def _dataset_recordings(dataset: Dataset) -> list[Recording]:
     rows = zip(*(dataset.index[name].to_pylist() for name in ("path", "start", "end", "channel")), strict=True)
+    read = dataset.reader()
+
+    def segments(row: int, start: float, end: float, longest: float) -> Iterator[Segment]:
+        yield Segment(start, end, read(row))
+
     return [
-        Recording(name, partial(_dataset_segments, dataset, row), (start, end), channel)
+        Recording(name, partial(segments, row, start, end), (start, end), channel)
         for row, (name, start, end, channel) in enumerate(rows)
     ]
-
-
-def _dataset_segments(dataset: Dataset, row: int, longest: float) -> Iterator[Segment]:
-    yield Segment(dataset.index["start"][row].as_py(), dataset.index["end"][row].as_py(), dataset.read(row))

@@ -112,13 +112,13 @@ EXAMPLES = 10
 
 def damage(dataset: Dataset) -> list[str]:
     """Read every clip. Returns a line for each damaged shard."""
-    problems = {}
+    problems, read = {}, dataset.reader()
     if fingerprint(dataset.column("checksum")) != dataset.fingerprint:
         problems["index"] = f"The index of {dataset.path} does not match the fingerprint in dataset.json."
     shards = tqdm(dataset.column("shard"), desc="Checking", unit=" clips", leave=False, disable=None)
     for row, shard in enumerate(shards):
         try:
-            dataset.read(row)
+            read(row)
         except NovadistError as error:
             problems.setdefault(shard, str(error))
     return [printable(problem) for problem in problems.values()]

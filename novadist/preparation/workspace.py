@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from novadist.data.dataset import SHARDS, UNFINISHED
+from novadist.environment import local_cache_folder
 from novadist.errors import DiskError, NovadistError, explaining_disk_errors
 from novadist.storage.files import remove_drafts
 from novadist.storage.lock import lock_folder
 from novadist.storage.paths import AnyPath, remove
 from novadist.storage.s3 import S3Path, endpoint
-from novadist.storage.settings import local_cache_folder
 
 _DESTINATION = ".destination"
 

@@ -41,9 +41,9 @@ def _train_on_worker(job: Job, resources: WorkerResources, relay: Any) -> None:
             Reporter(relay) as reporter,
             notices_to(reporter.send),
             steps_observed_by(reporter.record_step),
-            stoppable(reporter.stop, reporter.send) as listener,
+            stoppable(reporter.stop),
         ):
-            trainer.train(job, ranks, listener=listener)
+            trainer.train(job, ranks, listener=reporter.send)
 
 
 def _available_workers(job: Job, resources: WorkerResources, stop: threading.Event) -> int:

@@ -51,8 +51,8 @@ def _in_process(job: Job, stop: StopRequest) -> None:
     device = local_device(allocate(job.config.cluster, [this_machine()], "this machine"))
     with (
         sharing_cores(job.config.cluster.cores),
-        terminal_output(sys.stderr) as bars,
-        stoppable(stop, bars) as listener,
+        terminal_output(sys.stderr) as listener,
+        stoppable(stop),
     ):
         trainer.train(job, Collectives(device=device), listener=listener)
 

@@ -14,14 +14,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from novadist.environment import environment
+from novadist.environment import environment, number_from
 from novadist.errors import NovadistError, explaining_disk_errors
 from novadist.runtime.cluster import cluster_nodes, connected
 from novadist.runtime.environment import loopback_only, ray_folder
 from novadist.runtime.logs import say
 from novadist.runtime.node import Head, address_towards, free_ports, head_listens
 from novadist.runtime.resources import Node
-from novadist.storage.settings import number_from
 
 START_SECONDS = 600
 STOPPED = 128 + signal.SIGTERM

@@ -20,8 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
+from novadist.environment import patience_seconds
 from novadist.errors import ANOTHER_TMPDIR, NovadistError, explaining_disk_errors
-from novadist.storage.settings import patience_seconds
 from novadist.storage.temporary import draft_for
 
 if TYPE_CHECKING:

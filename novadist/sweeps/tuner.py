@@ -30,6 +30,8 @@ from novadist.threads import sharing_cores
 log = logging.getLogger(__name__)
 
 # Tune can stop a trial only between two of its results.
+# One process uses this many cores well. New ones for the features would each spend seconds importing PyTorch.
+FEW_CORES = 4
 HEARTBEAT_SECONDS = 1.0
 _LOST = "Its process was killed or ran out of memory. If memory is short, run fewer trials in parallel."
 _TUNE_SETTINGS = {
@@ -185,10 +187,10 @@ def _run_tuner(store: TrialStore, resources: WorkerResources, parallel: int, sto
         ).fit()
 
 
-def _run_tasks(
-    works: Sequence[Work], store: TrialStore, resources: WorkerResources, messages: Queue, stop: threading.Event
-) -> None:
+def _run_tasks(works: Sequence[Work], store: TrialStore, resources: WorkerResources, stop: threading.Event) -> None:
     """Run `works` side by side, until all are done, one fails or `stop` is set."""
+    beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    messages = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": beside_driver})
     retries = store.experiment.base.cluster.restarts
     remote = ray.remote(num_cpus=resources.cores, num_gpus=int(resources.gpu), max_retries=retries)(run_remotely)
     running = [remote.remote(work, resources, messages.put) for work in works]
@@ -212,15 +214,15 @@ def _run_tasks(
 def run_on_ray(store: TrialStore, resources: WorkerResources, workers: int, stop: threading.Event) -> None:
     """Run all that is left on the connected cluster, with at most `workers` at a time, or until `stop` is set."""
     experiment = store.experiment
-    beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    messages = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": beside_driver})
     if store.has_trials_left:
         tasks = experiment.feature_tasks()
         any_frozen = any(task.config.encoder.freeze for task in tasks)
         parts = min(workers, experiment.parallel or workers) if any_frozen else 1
-        _run_tasks(
-            [partial(cache_features, tasks, part, parts) for part in range(parts)], store, resources, messages, stop
-        )
+        if private_folder() and not resources.gpu and parts * resources.cores <= FEW_CORES:
+            with sharing_cores(parts * resources.cores):
+                cache_features(tasks, 0, 1, resources, stop, store.show_progress)
+        else:
+            _run_tasks([partial(cache_features, tasks, part, parts) for part in range(parts)], store, resources, stop)
         if not stop.is_set():
             _run_tuner(store, resources, workers // experiment.workers_per_trial, stop)
     if not stop.is_set() and (task := store.best_model_task()):
@@ -229,4 +231,4 @@ def run_on_ray(store: TrialStore, resources: WorkerResources, workers: int, stop
             with sharing_cores(resources.cores):
                 train(task, resources, stop, store.show_progress)
         else:
-            _run_tasks([partial(train, task)], store, resources, messages, stop)
+            _run_tasks([partial(train, task)], store, resources, stop)

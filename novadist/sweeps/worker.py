@@ -91,24 +91,24 @@ def cache_features(
     tasks: Sequence[Task], part: int, parts: int, resources: WorkerResources, stop: threading.Event, listener: Listener
 ) -> None:
     """Compute one of `parts` disjoint parts of each task's features. Part 0 does all for a fine-tuned encoder."""
-    with _explaining_errors(), stoppable(stop, listener) as stoppable_listener:
+    with _explaining_errors(), stoppable(stop):
         for task in tasks:
             frozen = task.config.encoder.freeze
             if (frozen or part == 0) and not stop.is_set():
-                _cache_part(task.job(), part, parts if frozen else 1, resources, stoppable_listener)
+                _cache_part(task.job(), part, parts if frozen else 1, resources, listener)
                 _free_memory()
 
 
 def train(task: Task, resources: WorkerResources, stop: threading.Event, listener: Listener) -> dict[str, Any]:
     """Train to the end, unless that is done already. Returns the fields of `Trial` that a finished trial has."""
-    with _explaining_errors(), stoppable(stop, listener) as stoppable_listener:
+    with _explaining_errors(), stoppable(stop):
         job = task.job()
         with claim(job):
             if task.saves_model or not (job.folder / "summary.json").exists():
                 if task.needs_ray_train:
                     fit(job, resources, listener, stop)
                 else:
-                    trainer.train(job, single_process(resources), listener=stoppable_listener)
+                    trainer.train(job, single_process(resources), listener=listener)
         summary = read_description(job.folder, "summary", VERSION)
         return summary_fields(summary) | {"codebook_use": codebook_use(read_metrics(job.folder), job.config.model)}
 

@@ -1,17 +1,17 @@
 """Stopping a run: it finishes its step, writes a checkpoint and raises `Stopped`.
 
-A signal or any thread sets a `StopRequest`. Training looks at it after each step, through `stop_requested`.
+A signal or any thread sets a `StopRequest`. Training looks at it after each step and within each phase, through `stop_requested`.
 """
 
 import logging
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
+from novadist.environment import in_background
 from novadist.errors import NovadistError
-from novadist.progress import Listener
 
 log = logging.getLogger(__name__)
 
@@ -39,34 +39,26 @@ def stop_requested() -> bool:
 
 
 @contextmanager
-def stoppable(request: threading.Event, listener: Listener) -> Iterator[Listener]:
-    """A run that this thread trains in the block obeys `request`. Give it the listener that this yields."""
+def stoppable(request: threading.Event) -> Iterator[None]:
+    """A run that this thread trains in the block obeys `request`."""
     token = _request.set(request)
     try:
-        yield listener
+        yield
     finally:
         _request.reset(token)
 
 
-@contextmanager
-def announcing_stop(request: threading.Event) -> Iterator[None]:
+def announcing_stop(request: threading.Event) -> AbstractContextManager[None]:
     """Log that a stop has begun. On a thread: if the signal reached Ray too, a call to Ray may hang until the end."""
-    ended = threading.Event()
 
-    def watch() -> None:
+    def watch(ended: threading.Event) -> None:
         while not ended.is_set():
             if request.wait(0.2):
                 log.info("Stopping after this step, with a checkpoint. Ctrl-C now stops without one.")
                 log.info("The same command continues from the last checkpoint.")
                 return
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        watcher.join()
+    return in_background(watch, "novadist-stop")
 
 
 @contextmanager

@@ -6,9 +6,9 @@ import pytest
 
 from novadist.cli.main import main
 from novadist.data.shards import DownloadCache
+from novadist.environment import download_limit_bytes
 from novadist.errors import NovadistError
 from novadist.storage.s3 import S3Path
-from novadist.storage.settings import download_limit_bytes
 from novadist.training.config import load_config
 
 

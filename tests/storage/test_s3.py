@@ -114,6 +114,15 @@ def test_clips_are_fetched_once_and_a_rotten_copy_again(stored, bucket, corpora,
     assert len(fetched) == 2
 
 
+def test_a_pass_over_a_dataset_takes_few_requests(stored, corpora, monkeypatch):
+    fetched, read_range = [], S3Path.read_range
+    monkeypatch.setattr(S3Path, "read_range", lambda *call: fetched.append(call) or read_range(*call))
+    local, read = Dataset(corpora / "bursts"), Dataset("s3://test/bursts").reader()
+    assert all((read(row) == local.read(row)).all() for row in range(50))
+    assert fetched == sorted(fetched)
+    assert len(fetched) <= len(set(local.column("shard"))) + 1
+
+
 def test_another_machine_fetches_features_and_computes_none(stored, bucket, small_run, tmp_path, monkeypatch):
     settings = [*stored, f"data.cache_dir={bucket}"]
     first = trained(PAPER, small_run(tmp_path / "first", *settings))

@@ -16,7 +16,6 @@ from novadist.collectives import Collectives
 from novadist.data import shards
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
-from novadist.progress import ignore
 from novadist.runtime.launch import launch
 from novadist.training import checkpoints, phases
 from novadist.training.inputs import Batch, Inputs, clip_noise
@@ -52,7 +51,7 @@ def run(ranks, jobs, stop_at=None):
         if stop_at and progress.stage == stop_at and progress.done and ranks.rank == ranks.size - 1:
             request.set()
 
-    with pytest.MonkeyPatch.context() as patch, stoppable(request, ignore):
+    with pytest.MonkeyPatch.context() as patch, stoppable(request):
         with_small_groups(patch)
         counted(patch, counts, voting, "solve")
         counted(patch, counts, Inputs, "_encode", lambda inputs, waveforms: len(waveforms))
@@ -136,7 +135,7 @@ def test_the_last_scoring_continues_where_it_stopped(small_run, tmp_path, monkey
         if progress[:3] == ("scoring", 16, 75):
             request.set()
 
-    with claim(job), stoppable(request, ignore), pytest.raises(Stopped, match="while scoring"):
+    with claim(job), stoppable(request), pytest.raises(Stopped, match="while scoring"):
         train(job, Collectives(), listener=listener)
     with claim(job):
         train(job, Collectives(), listener=seen.append)
@@ -148,7 +147,7 @@ def test_a_stop_while_prototypes_are_refreshed_keeps_the_epoch(small_run, tmp_pa
     with_small_groups(monkeypatch)
     job, request = job_of(PAPER, small_run(tmp_path / "run")), threading.Event()
     listener = lambda progress: progress[:2] == ("training", job.steps_per_epoch) and request.set()  # noqa: E731
-    with claim(job), stoppable(request, ignore), pytest.raises(Stopped, match=f"after step {job.steps_per_epoch} of"):
+    with claim(job), stoppable(request), pytest.raises(Stopped, match=f"after step {job.steps_per_epoch} of"):
         train(job, Collectives(), listener=listener)
     launch(job)
     assert_identical(job.folder, trained(PAPER, small_run(tmp_path / "whole")))

@@ -24,7 +24,8 @@ def _thresholds(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _entry(name: str, probabilities: np.ndarray, classes: list[str], accuracies: list[Any]) -> dict[str, Any]:
-    confidence, rows = probabilities.max(1), {}
+    confidence = probabilities.max(1)
+    rows: dict[float, dict[str, Any]] = {}
     for threshold, accuracy in zip(_thresholds(probabilities).tolist(), accuracies, strict=True):
         share = float((confidence >= threshold).mean())
         rows.setdefault(share, {"min_confidence": threshold, "share": share, "accuracy": accuracy})

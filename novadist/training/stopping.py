@@ -1,6 +1,6 @@
 """Stopping a run: it finishes its step, writes a checkpoint and raises `Stopped`.
 
-A signal or any thread sets a `StopRequest`. Training looks at it after each step and within each phase, through `stop_requested`.
+A signal or any thread sets a `StopRequest`. Training looks at it after each step, and within each longer phase.
 """
 
 import logging

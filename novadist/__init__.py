@@ -24,3 +24,5 @@ sys.modules[__name__].__class__ = _Package
 # PyTorch reads this at its first tensor. With huge pages, a step on a CPU spends far less time in page faults.
 if Path("/sys/kernel/mm/transparent_hugepage").exists():
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+# PyTorch 2.14 would compile kernels for some shapes with Triton, and machines often have no C compiler.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")

@@ -36,7 +36,8 @@ def progress_bars(stream: TextIO | None = None) -> Iterator[Listener]:
 
     def show(progress: Progress) -> None:
         nonlocal bar
-        if bar is None or bar.desc != progress.stage:
+        # A stage may come twice in a row, as two passes do.
+        if bar is None or bar.desc != progress.stage or (bar.n == bar.total and progress[1:3] != (bar.n, bar.total)):
             open_bar.close()
             bar = open_bar.enter_context(new_bar(desc=progress.stage, total=progress.total, initial=progress.done))
         bar.set_postfix_str(progress.note, refresh=False)

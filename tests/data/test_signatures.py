@@ -27,9 +27,9 @@ def record(folder, seed, count=6, rate=44100, noise=False, name="{}.wav"):
     return files
 
 
-def spans(folder, files, *times):
+def spans(folder, files, *times, **options):
     rows = [{"path": file, "start": start, "end": end} for file in files for start, end in times]
-    return novadist.prepare(write_rows(folder.with_suffix(".csv"), rows), folder, workers=1)
+    return novadist.prepare(write_rows(folder.with_suffix(".csv"), rows), folder, workers=1, **options)
 
 
 def found(known, rows, other):
@@ -43,11 +43,14 @@ def found(known, rows, other):
 @pytest.mark.parametrize("noise", [False, True])
 @pytest.mark.parametrize("name", ["{}.wav", "speaker{}/take.wav"])
 def test_pieces_of_a_moved_recording_are_found_and_its_namesakes_are_not(tmp_path, noise, name):
-    whole = spans(tmp_path / "whole", record(tmp_path / "a", 0, noise=noise, name=name), (0, ""))
+    options = {"detect_voice": False} if noise else {}
+    whole = spans(tmp_path / "whole", record(tmp_path / "a", 0, noise=noise, name=name), (0, ""), **options)
     shutil.move(tmp_path / "a", tmp_path / "moved")
     record(tmp_path / "other", 1, noise=noise, name=name)
     moved, other = (
-        novadist.prepare(tmp_path / each, tmp_path / f"{each}-cut", corpus="unlabelled", segment_seconds=1.5, workers=1)
+        novadist.prepare(
+            tmp_path / each, tmp_path / f"{each}-cut", corpus="unlabelled", segment_seconds=1.5, workers=1, **options
+        )
         for each in ("moved", "other")
     )
     assert not set(moved.column("checksum")) & set(whole.column("checksum"))

@@ -147,20 +147,22 @@ def test_damaged_weights_end_the_sweep_before_any_trial(sweep_words, tiny_encode
 def test_parts_of_the_features_are_disjoint(sweep_words, tmp_path, monkeypatch):
     words, filled = sweep_words(tmp_path / "sweep", f"data.cache_dir={tmp_path / 'cache'}"), []
     tasks = load_sweep(words[1], words[2:]).feature_tasks()
-    monkeypatch.setattr(FeatureCache, "fill", lambda cache, chunk: filled.append((cache.dataset.path.name, chunk)))
+    monkeypatch.setattr(
+        FeatureCache, "compute", lambda cache, chunk, _: filled.append((cache.dataset.path.name, chunk)) or ()
+    )
     for part in (0, 1):
         cache_features(tasks, part, 2, WorkerResources(1, False), threading.Event(), ignore)
     assert sorted(filled) == [("bursts", 0), ("bursts", 1), ("speech", 0)]
 
 
 def test_the_features_of_each_combination_are_computed_once_and_before_all_trials(sweep_words, tmp_path, monkeypatch):
-    started, fill = [], FeatureCache.fill
+    started, compute = [], FeatureCache.compute
 
-    def counting(cache, chunk):
+    def counting(*arguments):
         started.append(len(read_trials(tmp_path / "sweep")))
-        fill(cache, chunk)
+        return compute(*arguments)
 
-    monkeypatch.setattr(FeatureCache, "fill", counting)
+    monkeypatch.setattr(FeatureCache, "compute", counting)
     space = ["space.encoder.pool_frames=[5, 9]", "space.encoder.layers=[1, 2]", "train.learning_rate=1e-3"]
     more = [f"data.cache_dir={tmp_path / 'cache'}", "train.max_steps=1"]
     assert main(["tune", *sweep_words(tmp_path / "sweep", *space, *more)]) == 0

@@ -1,5 +1,6 @@
 """The ranks divide the work outside the steps, and a stop in it loses nothing."""
 
+import io
 import shutil
 import threading
 from collections import Counter
@@ -16,8 +17,9 @@ from novadist.collectives import Collectives
 from novadist.data import shards
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
+from novadist.progress import Progress, progress_bars
 from novadist.runtime.launch import launch
-from novadist.training import checkpoints, phases
+from novadist.training import checkpoints, inputs, phases
 from novadist.training.inputs import Batch, Inputs, clip_noise
 from novadist.training.run_folder import claim
 from novadist.training.stopping import Stopped, StopRequest, stoppable
@@ -34,6 +36,7 @@ def with_small_groups(patch):
     patch.setattr(voting, "least_clips", lambda has_source: 2)
     for name in ("ROUND_SECONDS", "SINGLE_ROUND_SECONDS"):
         patch.setattr(phases, name, 0)
+    patch.setattr(inputs, "HEAD_BATCH_CLIPS", 8)
     patch.setattr(phases, "QUIET_SECONDS", 1e-9)
 
 
@@ -54,7 +57,7 @@ def run(ranks, jobs, stop_at=None):
     with pytest.MonkeyPatch.context() as patch, stoppable(request):
         with_small_groups(patch)
         counted(patch, counts, voting, "solve")
-        counted(patch, counts, Inputs, "_encode", lambda inputs, waveforms: len(waveforms))
+        counted(patch, counts, Inputs, "_encode", lambda _, waveforms: len(waveforms))
         counted(patch, counts, checkpoints, "on_disk")
         try:
             train(jobs[ranks.rank], ranks, listener=listener)
@@ -210,3 +213,11 @@ def test_a_pass_reads_each_shard_in_order_and_in_few_requests(corpora, tmp_path,
         (dataset.path / clip["shard"]).write_bytes(content)
         with pytest.raises(NovadistError, match=f"the clip at byte {clip['offset']:,} does not match"):
             list(dataset.stream(range(len(dataset))))
+
+
+def test_a_second_pass_gets_a_bar_of_its_own():
+    with progress_bars(shown := io.StringIO()) as listener:
+        for done, total in (20, 50), (50, 50), (50, 50), (8, 75), (75, 75):
+            listener(Progress("scoring", done, total))
+    last = [line.rpartition("\r")[2] for line in shown.getvalue().rstrip().split("\n")]
+    assert [line.split()[-2] for line in last] == ["50/50", "75/75"]

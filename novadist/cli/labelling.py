@@ -14,7 +14,7 @@ def add_suggest_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "-o label.html writes a page to label by ear, with the audio inside. -o label.csv writes a table."
     add_model(parser)
     parser.add_argument("data", type=as_path, metavar="DATA", help="the target dataset")
-    parser.add_argument("-n", type=int, default=25, help="how many clips (default: 25)")
+    parser.add_argument("-n", type=int, help="how many clips (default: 25, or all if fewer are left)")
     add_output(parser)
 
 

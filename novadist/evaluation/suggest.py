@@ -10,7 +10,7 @@ from novadist.evaluation.scored_sets import is_among
 from novadist.inference.recogniser import Recogniser
 from novadist.progress import Listener, ignore
 
-MAX_SUGGESTIONS = 1000
+USUAL_COUNT, MAX_SUGGESTIONS = 25, 1000
 # A later round's clips are chosen among this many for each.
 CANDIDATES_EACH = 40
 # This share of a later round is still drawn at random, so that the estimate of accuracy has clips of every kind.
@@ -23,7 +23,9 @@ def later_round(probabilities: np.ndarray, count: int) -> np.ndarray:
     return np.append(np.arange(drawn), drawn + np.diff(best[drawn:])[:, 0].argsort(kind="stable")[: count - drawn])
 
 
-def suggest(model: Recogniser, dataset: Dataset, count: int, seed: int = 0, listener: Listener = ignore) -> np.ndarray:
+def suggest(
+    model: Recogniser, dataset: Dataset, count: int | None = None, seed: int = 0, listener: Listener = ignore
+) -> np.ndarray:
     """Rows of `dataset`. None repeats another's audio, has been answered, or is in a user's own test split.
 
     The first round is drawn at random: that teaches as much as typical clips do, and is a fair sample.
@@ -34,6 +36,7 @@ def suggest(model: Recogniser, dataset: Dataset, count: int, seed: int = 0, list
     rows = np.random.default_rng(seed).permutation(rows[~answered])
     if not len(rows):
         raise NovadistError(f"Every clip of {dataset.path} has been answered.")
+    count = min(USUAL_COUNT, len(rows)) if count is None else count
     if not 1 <= count <= min(len(rows), MAX_SUGGESTIONS):
         raise NovadistError(f"Ask for 1 to {min(len(rows), MAX_SUGGESTIONS):,} clips of {dataset.path}, not {count:,}.")
     if count == len(rows) or not answered.any():

@@ -3,6 +3,7 @@
 import csv
 import html
 import re
+import shlex
 
 import numpy as np
 import pytest
@@ -126,6 +127,14 @@ def test_a_class_that_only_the_labels_have_is_learned(run, speech, tmp_path, sou
     # The model passes the class on, with no file.
     assert run("next", f"train.start_from={tmp_path / 'run'}", source=False)[0]["classes"] == found["classes"]
     assert accuracy(tmp_path / "next", tired) > 0.7
+
+
+def test_the_next_step_that_is_printed_works_on_fewer_clips_than_it_would_ask_about(run, speech, tmp_path, monkeypatch):
+    target = prepared(tmp_path / "few", [{"path": row["path"]} for row in speech[0][:9]])
+    said = run("run", f"data.target={target}")[1][0]
+    monkeypatch.chdir(tmp_path)
+    assert main(shlex.split(re.search(r"novadist (suggest .*)", said)[1])) == 0
+    assert (tmp_path / "label.html").read_text().count("data:audio/mpeg;base64,") == 9
 
 
 def test_a_listed_class_needs_clips(small_run, speech, tmp_path, capsys):

@@ -6,12 +6,15 @@ Packed frames are a tensor (frames, width) together with `lengths`, the number o
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 Lengths = Sequence[int]
+Count = TypeVar("Count", int, np.ndarray)
 
 
 def pack(clips: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
@@ -24,7 +27,7 @@ def sum_by(rows: Tensor, group: Tensor, groups: int) -> Tensor:
     return rows.new_zeros(groups, *rows.shape[1:]).index_add_(0, group, rows)
 
 
-def pooled_length(length: int, size: int) -> int:
+def pooled_length(length: Count, size: int) -> Count:
     return -(-length // size)
 
 

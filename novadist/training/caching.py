@@ -159,8 +159,7 @@ class CachePlan:
             if entry in self._kept:
                 self.caches[entry[0]].receive(entry[1], content)
         except OSError as error:
-            self._stop_writing(error, [entry for entry in self._sizes if entry in self._kept])
-            self._warn()
+            self._give_up(error)
 
     def _agree_on_kept(self) -> None:
         """What one rank has no room for, the others leave too: it may have deleted that to make room."""
@@ -201,8 +200,12 @@ class CachePlan:
             if not cache.fetch(chunk):
                 list(cache.compute(chunk, cache.audio(chunk)))
         except OSError as error:
-            self._stop_writing(error, [entry for entry in self._sizes if entry in self._kept])
-            self._warn()
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        """After the ranks have agreed on what is kept, a failed write concerns only this one."""
+        self._stop_writing(error, [entry for entry in self._sizes if entry in self._kept])
+        self._warn()
 
     def _stop_writing(self, error: OSError, chunks: list[Chunk]) -> None:
         """Write nothing more. On a disk that has filled up, make room again for the run's own files."""

@@ -20,6 +20,7 @@ from novadist.data.prefetching import prefetched
 from novadist.data.sampler import BatchSampler, partition
 from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.families import family
+from novadist.encoders.packing import pooled_length
 from novadist.encoders.pretrained import load_pretrained
 from novadist.model.head import ModelInput
 from novadist.progress import Listener
@@ -95,7 +96,7 @@ class Inputs:
             for length in np.unique(lengths[counts < 0]).tolist():
                 self._frame_table[length] = family(spec.family).frame_count(spec, length)
             counts = self._frame_table[lengths]
-        return -(-counts // self.job.encoder.pool_frames) if pooled else counts
+        return pooled_length(counts, self.job.encoder.pool_frames) if pooled else counts
 
     @torch.no_grad()
     def _encode(self, waveforms: list[np.ndarray]) -> Frames:
@@ -162,13 +163,15 @@ class Inputs:
         if not len(missing):
             return cached
         rows = zip(clips.dataset[missing].tolist(), clips.row[missing].tolist(), strict=True)
-        for dataset, row in rows:
-            if self._plan.keeps(dataset, row):
-                self._plan.refill(dataset, row)
-        cached, found = self._read_cached(clips)
-        waveforms = [(index, clip) for index, clip in zip(missing, audio, strict=True) if not found[index]]
-        if (~found).sum() > len(waveforms):  # the cache has lost more meanwhile
-            return self._frames(self._read(clips))
+        waveforms = list(zip(missing, audio, strict=True))
+        if deleted := [entry for entry in rows if self._plan.keeps(*entry)]:
+            for entry in deleted:
+                if self._plan.keeps(*entry):  # a write that fails gives up the rest
+                    self._plan.refill(*entry)
+            cached, found = self._read_cached(clips)
+            waveforms = [(index, clip) for index, clip in waveforms if not found[index]]
+            if (~found).sum() > len(waveforms):  # the cache has lost more meanwhile
+                return self._frames(self._read(clips))
         parts = cached.frames.split(cached.lengths)
         # Batches of cached features may be larger than the encoder has memory for.
         for start in range(0, len(waveforms), CHUNK_CLIPS):

@@ -13,6 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from novadist.encoders.dropout import dropout
 from novadist.encoders.packing import Spans
+from novadist.encoders.tail import ShortTail
 
 
 class GatedBias(NamedTuple):
@@ -24,8 +25,12 @@ class GatedBias(NamedTuple):
     """(frames, heads): each query's scale for its row of the table."""
 
 
-def attend(qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_p: float, tail: Tensor | None = None) -> Tensor:
+def attend(
+    qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_p: float, tail: Tensor | ShortTail | None = None
+) -> Tensor:
     """`tail` (2, heads, window, head width) holds Whisper's keys and values for the silence after a clip."""
+    if isinstance(tail, ShortTail):
+        return looped_attention_with_short_tail(qkv, spans, tail)
     if tail is not None:
         attention = padded_attention_with_tail if qkv.is_cuda else looped_attention_with_tail
         return attention(qkv, spans, tail, dropout_p)
@@ -69,6 +74,15 @@ def looped_attention_with_tail(qkv: Tensor, spans: Spans, tail: Tensor, dropout_
         outputs[index] = _one_clip(clip[0], window[0], window[1], None, dropout_p)
         window = window.detach()
     return torch.cat([outputs[index] for index in range(len(clips))])
+
+
+def looped_attention_with_short_tail(qkv: Tensor, spans: Spans, tail: ShortTail) -> Tensor:
+    outputs = []
+    for clip in qkv.split(spans.sizes.tolist()):
+        clip = clip.permute(1, 2, 0, 3)
+        (key, value), bias = tail.window(clip[1:])
+        outputs.append(_one_clip(clip[0], key, value, bias[None], 0.0))
+    return torch.cat(outputs)
 
 
 def _pad(frames: Tensor, rows: Tensor, spans: Spans) -> Tensor:

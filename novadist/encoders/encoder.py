@@ -60,9 +60,16 @@ class Encoder(nn.Module):
             # Named `context` because stored models and checkpoints name its tensors so.
             self.context = Backbone(family(spec.family).transformer(spec), spec, precision)
 
-    def prepare_for_inference(self) -> None:
-        """For prediction only: cast and lay out the weights once, as each call would otherwise do again."""
+    def prepare_for_inference(self, int8: bool = False) -> None:
+        """Cast and lay out the weights once, as each call would otherwise do again. They cannot be saved after it.
+
+        With `int8` the blocks multiply in eight bits, and attend to a short tail.
+        """
         self.requires_grad_(False)
+        if int8:
+            self.context.transformer.quantise()
+        if int8 and self.spec.silent_tail:
+            self.context.transformer.shorten_tails(self.front_end([family(self.spec.family).reference_voice()]))
         for layer in self.modules():
             # The convolution on the raw waveform stays in float32, since its norm is folded into it in float64.
             if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv1d) and layer.in_channels > 1):

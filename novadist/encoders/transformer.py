@@ -1,6 +1,6 @@
 """The transformer that all encoder families share, on packed frames."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
@@ -10,7 +10,9 @@ from torch.utils.checkpoint import checkpoint
 
 from novadist.encoders.attention import GatedBias, attend
 from novadist.encoders.dropout import Dropout
+from novadist.encoders.int8 import Int8Linear
 from novadist.encoders.packing import Spans
+from novadist.encoders.tail import ShortTail
 from novadist.errors import NovadistError
 
 
@@ -47,12 +49,13 @@ class Attention(nn.Module):
     def __init__(self, config: BlockConfig) -> None:
         super().__init__()
         self.config = config
-        self.qkv = nn.Linear(config.width, 3 * config.width)
-        self.out = nn.Linear(config.width, config.width)
+        self.qkv: nn.Module = nn.Linear(config.width, 3 * config.width)
+        self.out: nn.Module = nn.Linear(config.width, config.width)
         self.gate: nn.Module | None = None
         # The silent tail's keys and values. Fine-tuning leaves them as the pretrained weights gave them.
         size = (2, config.heads, config.tail_frames, config.width // config.heads)
         self.tail: Tensor | None = nn.Buffer(torch.empty(size)) if config.tail_frames else None
+        self.short_tail: ShortTail | None = None
 
     def project(self, frames: Tensor) -> Tensor:
         """From (frames, width) to queries, keys and values (frames, 3, heads, head width)."""
@@ -61,7 +64,7 @@ class Attention(nn.Module):
     def forward(self, frames: Tensor, spans: Spans, bias: Tensor | None) -> Tensor:
         gated = None if self.gate is None or bias is None else GatedBias(bias, self.gate(frames))
         dropout_p = self.config.attention_dropout if self.training else 0.0
-        return self.out(attend(self.project(frames), spans, gated, dropout_p, self.tail).flatten(1))
+        return self.out(attend(self.project(frames), spans, gated, dropout_p, self.short_tail or self.tail).flatten(1))
 
 
 class Block(nn.Module):
@@ -72,10 +75,10 @@ class Block(nn.Module):
         self.norm_first = config.norm_first
         self.attention = Attention(config)
         self.attention_norm = config.norm()
-        self.up = nn.Linear(config.width, config.inner_width)
+        self.up: nn.Module = nn.Linear(config.width, config.inner_width)
         self.activation = activation(config.activation)
         self.inner_dropout = Dropout(config.inner_dropout)
-        self.down = nn.Linear(config.inner_width, config.width)
+        self.down: nn.Module = nn.Linear(config.inner_width, config.width)
         self.feed_norm = config.norm()
         self.dropout = Dropout(config.dropout)
         self.adapter = adapter
@@ -125,12 +128,28 @@ class Transformer(nn.Module):
             outputs[-1] = self.last_norm(frames)
         return outputs
 
+    def quantise(self) -> None:
+        for block in cast(list[Block], self.blocks):
+            for owner, name in ((block.attention, "qkv"), (block.attention, "out"), (block, "up"), (block, "down")):
+                setattr(owner, name, Int8Linear(getattr(owner, name), rotate=name == "down"))
+
+    def _projections(self, frames: Tensor) -> Iterator[tuple[Attention, Tensor]]:
+        """Each block's attention with its queries, keys and values, for the front end's `frames` of one clip."""
+        spans = Spans.of([len(frames)], frames.device)
+        frames = self.stem(frames, spans)
+        for block in cast(list[Block], self.blocks):
+            yield block.attention, block.attention.project(block.attention_norm(frames) if block.norm_first else frames)
+            frames = block(frames, spans, None)
+
     @torch.no_grad()
     def store_tails(self, window: Tensor) -> None:
         """Keep each block's keys and values for `window` (frames, width), the front end's output for 30 s."""
-        spans = Spans.of([len(window)], window.device)
-        frames = self.stem(window, spans)
-        for block in cast(list[Block], self.blocks):
-            normed = block.attention_norm(frames) if block.norm_first else frames
-            block.attention.tail = block.attention.project(normed)[:, 1:].permute(1, 2, 0, 3).contiguous()
-            frames = block(frames, spans, None)
+        for attention, qkv in self._projections(window):
+            attention.tail = qkv[:, 1:].permute(1, 2, 0, 3).contiguous()
+
+    @torch.no_grad()
+    def shorten_tails(self, voice: Tensor) -> None:
+        """`voice` (frames, width) is the front end's output for a sound whose queries are typical."""
+        for attention, qkv in self._projections(voice):
+            assert attention.tail is not None
+            attention.short_tail = ShortTail(attention.tail, qkv[:, 0])

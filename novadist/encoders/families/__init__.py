@@ -31,6 +31,9 @@ class Family(Protocol):
     def frame_width(self, spec: "EncoderSpec") -> int:
         """How wide the front end's frames are."""
 
+    def reference_voice(self) -> "Tensor":
+        """Only in a family that has `reference_window`: the sound with which that begins."""
+
     def reference_window(self, spec: "EncoderSpec") -> "Tensor":
         """Only in a family that was trained on padded windows: the waveform whose silent tail all clips share."""
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
-from torchaudio.transforms import MelSpectrogram
+from torchaudio.functional import melscale_fbanks
 
 from novadist.encoders.convolution import channels_last, convolve
 from novadist.encoders.dropout import Dropout
@@ -38,15 +38,24 @@ RENAMES = {
 
 
 @cache
-def _mel(bands: int) -> nn.Module:
-    return MelSpectrogram(RATE, WINDOW, hop_length=HOP, n_mels=bands, norm="slaney", mel_scale="slaney")
+def _mel_matrices(bands: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """From a window's samples to the real and imaginary parts of its spectrum, and from their squares to the bands."""
+    spectrum = torch.fft.rfft(torch.hann_window(WINDOW, dtype=torch.float64).diag())
+    filters = melscale_fbanks(WINDOW // 2 + 1, 0, RATE / 2, bands, RATE, "slaney", "slaney")
+    return torch.cat([spectrum.real, spectrum.imag], dim=1).float().to(device), filters.repeat(2, 1).to(device)
 
 
-def _log_mel(waveform: Tensor, bands: int) -> Tensor:
-    """From (samples,) to (steps, bands). Computed on the host, since a GPU would plan an FFT for each length."""
-    with torch.autocast("cpu", enabled=False):
-        level = _mel(bands)(waveform)[:, :-1].clamp_min(1e-10).log10()
-    return ((level.maximum(level.max() - 8) + 4) / 4).T
+def _log_mel(waveforms: Sequence[Tensor], steps: Spans, bands: int) -> Tensor:
+    """All clips' steps (steps, bands), on their device. By matrix products: a GPU would plan an FFT for each length."""
+    device = steps.sizes.device
+    padded = [pad(waveform[None], (WINDOW // 2, WINDOW // 2), "reflect")[0] for waveform in waveforms]
+    starts = Spans.of(list(map(len, padded)), device).starts[steps.clip_index] + HOP * steps.position
+    windows = torch.cat(padded).to(device, non_blocking=True).unfold(0, WINDOW, 1)[starts]
+    to_spectrum, to_bands = _mel_matrices(bands, device)
+    with torch.autocast(device.type, enabled=False):
+        level = ((windows @ to_spectrum).square() @ to_bands).clamp_min(1e-10).log10()
+    peaks = level.new_full((len(steps),), -10).scatter_reduce(0, steps.clip_index, level.amax(1), "amax")
+    return (level.maximum(peaks[steps.clip_index, None] - 8) + 4) / 4
 
 
 def _frame_count(samples: int) -> int:
@@ -70,25 +79,32 @@ class FrontEnd(nn.Module):
         if self.silent_tail:
             window = 2 * HOP * len(self.positions)
             waveforms = [pad(waveform, (0, min(LOOKAHEAD, window - len(waveform)))) for waveform in waveforms]
-        clips = [_log_mel(waveform, self.conv1.in_channels) for waveform in waveforms]
+        lengths = [len(waveform) // HOP for waveform in waveforms]
         # Each clip takes a multiple of four rows, so that it meets the same arithmetic wherever it lies.
-        spaced = [pad(clip, (0, 0, 1, 3 - len(clip) % 4)) for clip in clips]
-        spans, mel_lengths = Spans.of(list(map(len, spaced)), device), Spans.of(list(map(len, clips)), device).sizes
-        in_clip = (spans.position > 0) & (spans.position <= mel_lengths[spans.clip_index])
-        frames = pad(torch.cat(spaced).to(device), (0, 0, 1, 1))
+        steps, spans = Spans.of(lengths, device), Spans.of([length // 4 * 4 + 4 for length in lengths], device)
+        in_clip = (spans.position > 0) & (spans.position <= steps.sizes[spans.clip_index])
+        mel = _log_mel(waveforms, steps, self.conv1.in_channels)
+        rows = spans.starts[steps.clip_index] + steps.position + 2
+        frames = mel.new_zeros(spans.frames + 2, mel.shape[1]).index_copy(0, rows, mel)
         frames = gelu(convolve(frames, channels_last(self.conv1.weight), self.conv1.bias, 1)) * in_clip[:, None]
         frames = gelu(convolve(pad(frames, (0, 0, 0, 1)), channels_last(self.conv2.weight), self.conv2.bias, 2))
         return frames[spans.starts[output.clip_index] // 2 + output.position] + self.positions[output.position]
 
 
-def reference_window(spec: EncoderSpec) -> Tensor:
-    """Two synthetic syllables, then silence: (samples,). Silence has other keys and values after a voice than alone."""
+def reference_voice() -> Tensor:
+    """Two synthetic syllables (samples,)."""
     time = torch.arange(RATE // 2, dtype=torch.float64) / RATE
     phase, harmonic = 2 * torch.pi * (190 * time - 70 * time**2), torch.arange(1, 33)[:, None]
     formants = 0.05 + sum(1 / (1 + ((150 * harmonic - peak) / 110) ** 2) for peak in (600, 1400, 2500))
     breath = 0.02 * torch.sin(1e9 * time**2)  # noise that no random generator's version can change
     voice = ((formants / harmonic**0.5 * torch.sin(harmonic * phase)).sum(0) + breath) * torch.sin(4 * torch.pi * time)
-    return pad(voice / (2 * voice.abs().max()), (0, 2 * HOP * spec.config["max_source_positions"] - len(time))).float()
+    return (voice / (2 * voice.abs().max())).float()
+
+
+def reference_window(spec: EncoderSpec) -> Tensor:
+    """That voice, then silence, which has other keys and values after a voice than alone."""
+    voice = reference_voice()
+    return pad(voice, (0, 2 * HOP * spec.config["max_source_positions"] - len(voice)))
 
 
 class Stem(nn.Module):

@@ -1,0 +1,70 @@
+"""Eight-bit matrix products for a frozen encoder on an x86 CPU, through oneDNN.
+
+Each frame has its own scale, and sums of integers are exact. So a frame's result does not depend on its batch.
+"""
+
+import os
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+# Adding this to a float32 rounds it to an integer, and leaves that integer plus 128 in the lowest byte.
+_ROUNDER = 1.5 * 2**23 + 128
+HADAMARD = 16
+# Narrower layers spend more time on rounding their inputs than their products save.
+NARROWEST = 384
+
+
+def available() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx2")) and torch.backends.mkldnn.is_available()
+
+
+def _largest_weight() -> int:
+    """Without VNNI, pairs of products are summed in 16 bits, which only seven-bit weights cannot overflow."""
+    has = torch.cpu.get_capabilities()
+    limited = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
+    return 127 if (has.get("avx512_vnni") or has.get("avx_vnni")) and not limited else 63
+
+
+@cache
+def hadamard() -> Tensor:
+    """Orthogonal and symmetric, (HADAMARD, HADAMARD)."""
+    matrix = torch.ones(1, 1)
+    while len(matrix) < HADAMARD:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix / HADAMARD**0.5
+
+
+def rotated(rows: Tensor) -> Tensor:
+    """Spread each channel over its group. Rotating both inputs and weights leaves their product as it was."""
+    return (rows.reshape(-1, HADAMARD) @ hadamard()).view_as(rows)
+
+
+def quantised(rows: Tensor, largest: int = 127) -> tuple[Tensor, Tensor]:
+    """Float32 `rows` (n, width) as bytes around 128, and each row's scale (n, 1)."""
+    scale = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_min_(1e-30).div_(largest)
+    # PyTorch's own rounding and conversion to bytes take eight times as long.
+    return (rows * scale.reciprocal()).add_(_ROUNDER).view(torch.int32).to(torch.uint8), scale
+
+
+class Int8Linear(nn.Module):
+    """Stands in for a frozen `nn.Linear`. `rotate` is for inputs with a few huge channels, as after an activation."""
+
+    def __init__(self, linear: nn.Linear, rotate: bool = False) -> None:
+        super().__init__()
+        weight = linear.weight.detach().float()
+        self.rotate = rotate and linear.in_features % HADAMARD == 0
+        unsigned, scale = quantised(rotated(weight) if self.rotate else weight, _largest_weight())
+        self.packed = torch.ops.onednn.qlinear_prepack(unsigned.bitwise_xor_(128).view(torch.int8), None)
+        self.scale, self.zeros = scale[:, 0], torch.zeros(len(scale), dtype=torch.long)
+        self.bias = linear.bias.detach().to(torch.float32, copy=True)
+
+    @torch.autocast("cpu", enabled=False)
+    def forward(self, frames: Tensor) -> Tensor:
+        # Unsigned, because signed inputs fall to a reference kernel that is a thousand times slower.
+        unsigned, scale = quantised(rotated(frames.float()) if self.rotate else frames.float())
+        product = torch.ops.onednn.qlinear_pointwise(
+            unsigned, 1.0, 128, self.packed, self.scale, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return product.mul_(scale).add_(self.bias)

@@ -3,6 +3,7 @@ import os
 
 import pytest
 import torch
+from huggingface_hub import constants
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -13,6 +14,7 @@ settings.load_profile("seeded")
 def _private_surroundings(tmp_path_factory):
     """Tests keep out of the user's feature cache and cluster. Their models are too small to gain from threads."""
     os.environ["NOVADIST_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["HF_ASSETS_CACHE"] = constants.HF_ASSETS_CACHE = str(tmp_path_factory.mktemp("assets"))
     for name in ("RAY_ADDRESS", "NOVADIST_CONFIG"):
         os.environ.pop(name, None)
     torch.set_num_threads(1)

@@ -81,7 +81,9 @@ def looped_attention_with_short_tail(qkv: Tensor, spans: Spans, tail: ShortTail)
     for clip in qkv.split(spans.sizes.tolist()):
         clip = clip.permute(1, 2, 0, 3)
         (key, value), bias = tail.window(clip[1:])
-        outputs.append(_one_clip(clip[0], key, value, bias[None], 0.0))
+        # On so few keys this is faster than the fused kernel.
+        weights = torch.baddbmm(bias, clip[0], key.mT, alpha=key.shape[-1] ** -0.5).softmax(-1)
+        outputs.append((weights @ value).transpose(0, 1))
     return torch.cat(outputs)
 
 

@@ -67,9 +67,10 @@ class Encoder(nn.Module):
         """
         self.requires_grad_(False)
         if int8:
-            self.context.transformer.quantise()
+            self.context.transformer.quantise(self.precision)
         if int8 and self.spec.silent_tail:
-            self.context.transformer.shorten_tails(self.front_end([family(self.spec.family).reference_voice()]))
+            with _autocast(self.precision, torch.device("cpu")):
+                self.context.transformer.shorten_tails(self.front([family(self.spec.family).reference_voice()])[0])
         for layer in self.modules():
             # The convolution on the raw waveform stays in float32, since its norm is folded into it in float64.
             if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv1d) and layer.in_channels > 1):

@@ -49,6 +49,13 @@ def download(hub_id: str, patterns: list[str], revision: str | None = None) -> P
     return Path(str(snapshot_download(hub_id, revision=revision, allow_patterns=patterns)))
 
 
+def assets_folder() -> Path:
+    """Where the Hub's client lets a library keep what it derives from a model."""
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE) / "novadist"
+
+
 def resolve_name(name: str) -> str:
     """The absolute folder or the Hub id that `encoder.name` stands for."""
     folder = Path(name).expanduser()
@@ -71,15 +78,20 @@ def _weight_format(folder: Path) -> str | None:
     return None
 
 
-def _missing_shards(folder: Path, weight_format: str) -> list[str]:
+def weight_files(folder: Path) -> list[Path]:
+    weight_format = _weight_format(folder)
+    assert weight_format is not None
     if (folder / weight_format).is_file():
-        return []
-    index = folder / f"{weight_format}.index.json"
+        return [folder / weight_format]
+    shards = json.loads((folder / f"{weight_format}.index.json").read_bytes())["weight_map"].values()
+    return [folder / shard for shard in sorted(set(shards))]
+
+
+def _missing_shards(folder: Path, weight_format: str) -> list[str]:
     try:
-        shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        return [shard for shard in shards if not (folder / shard).is_file()]
+        return [file.name for file in weight_files(folder) if not file.is_file()]
     except (ValueError, KeyError, TypeError, AttributeError):
-        return [f"a readable {index.name}"]
+        return [f"a readable {weight_format}.index.json"]
 
 
 def _has_weights(folder: Path) -> bool:

@@ -42,29 +42,32 @@ def rotated(rows: Tensor) -> Tensor:
 
 
 def quantised(rows: Tensor, largest: int = 127) -> tuple[Tensor, Tensor]:
-    """Float32 `rows` (n, width) as bytes around 128, and each row's scale (n, 1)."""
-    scale = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_min_(1e-30).div_(largest)
+    """`rows` (n, width) as bytes around 128, and each row's scale (n, 1) in their precision."""
+    wide = rows.to(torch.float32, copy=True)
+    # Rounding the scale to bfloat16 moves the largest value by under a half, so it still rounds to `largest`.
+    scale = torch.maximum(wide.amax(1, keepdim=True), -wide.amin(1, keepdim=True)).clamp_min_(1e-30) / largest
+    scale = scale.to(rows.dtype)
     # PyTorch's own rounding and conversion to bytes take eight times as long.
-    return (rows * scale.reciprocal()).add_(_ROUNDER).view(torch.int32).to(torch.uint8), scale
+    return wide.mul_(scale.float().reciprocal()).add_(_ROUNDER).view(torch.int32).to(torch.uint8), scale
 
 
 class Int8Linear(nn.Module):
     """Stands in for a frozen `nn.Linear`. `rotate` is for inputs with a few huge channels, as after an activation."""
 
-    def __init__(self, linear: nn.Linear, rotate: bool = False) -> None:
+    @torch.autocast("cpu", enabled=False)
+    def __init__(self, linear: nn.Linear, precision: torch.dtype, rotate: bool = False) -> None:
         super().__init__()
         weight = linear.weight.detach().float()
         self.rotate = rotate and linear.in_features % HADAMARD == 0
         unsigned, scale = quantised(rotated(weight) if self.rotate else weight, _largest_weight())
         self.packed = torch.ops.onednn.qlinear_prepack(unsigned.bitwise_xor_(128).view(torch.int8), None)
         self.scale, self.zeros = scale[:, 0], torch.zeros(len(scale), dtype=torch.long)
-        self.bias = linear.bias.detach().to(torch.float32, copy=True)
+        self.bias = linear.bias.detach().to(precision, copy=True)
 
-    @torch.autocast("cpu", enabled=False)
     def forward(self, frames: Tensor) -> Tensor:
         # Unsigned, because signed inputs fall to a reference kernel that is a thousand times slower.
-        unsigned, scale = quantised(rotated(frames.float()) if self.rotate else frames.float())
+        unsigned, scale = quantised((rotated(frames) if self.rotate else frames).to(self.bias.dtype))
         product = torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, 128, self.packed, self.scale, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            unsigned, 1.0, 128, self.packed, self.scale, self.zeros, None, 1.0, 0, self.bias.dtype, "none", [], ""
         )
         return product.mul_(scale).add_(self.bias)

@@ -1,39 +1,46 @@
 """Reading a transformers checkpoint into an `Encoder`."""
 
+import hashlib
 import json
 import re
+import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.families import FAMILIES, family
-from novadist.encoders.hub import CONFIG, PREPROCESSOR, checkpoint_folder, resolve_name, weights_digest
+from novadist.encoders.hub import (
+    CONFIG,
+    PREPROCESSOR,
+    assets_folder,
+    checkpoint_folder,
+    resolve_name,
+    weight_files,
+    weights_digest,
+)
 from novadist.encoders.options import EncoderOptions, EncoderSpec
 from novadist.errors import NovadistError
+from novadist.storage.files import atomic
+
+# Raise it when the reference window changes.
+TAILS_VERSION = 1
 
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
-    """Silence transformers' report on the weights that we leave unused, and name the encoder in any error."""
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
     try:
         yield
     except NovadistError:
         raise
     except Exception as error:  # a damaged file surfaces as an error of JSON, safetensors, pickle or torch
         raise NovadistError(f"The encoder {name} cannot be read: {error}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def describe(options: EncoderOptions) -> EncoderSpec:
@@ -88,17 +95,22 @@ def convert_weights(pretrained: dict[str, Tensor], encoder: Encoder) -> dict[str
     return {name: renamed[name] for name in encoder.state_dict() if name in renamed}
 
 
+def _read_weights(folder: Path, model_type: str) -> dict[str, Tensor]:
+    """Under the names of transformers' model without a head. Files are mapped, so unused layers cost nothing."""
+    weights = {}
+    for file in weight_files(folder):
+        if file.suffix == ".safetensors":
+            weights |= load_file(file)
+        else:
+            weights |= torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    return {re.sub(rf"^({model_type}|model)\.", "", name): tensor for name, tensor in weights.items()}
+
+
 def load_pretrained(name: str, spec: EncoderSpec, precision: torch.dtype) -> Encoder:
     """The encoder `name`, which `spec` describes, with its pretrained weights, in evaluation mode."""
-    from transformers import AutoModel
-
     folder, encoder = checkpoint_folder(name), Encoder(spec, precision)
-    overrides = family(spec.family).depth_overrides(spec.layers[-1])
-    with _reading(name), torch.random.fork_rng(devices=[]):
-        model, report = AutoModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True, **overrides)
-    # transformers fills the gaps in a checkpoint with random numbers.
-    loaded = {key: tensor for key, tensor in model.state_dict().items() if key not in report["missing_keys"]}
-    weights = convert_weights(loaded, encoder)
+    with _reading(name):
+        weights = convert_weights(_read_weights(folder, spec.family), encoder)
     wanted = {key: tensor for key, tensor in encoder.state_dict().items() if not key.endswith(".tail")}
     missing = [key for key, tensor in wanted.items() if key not in weights or weights[key].shape != tensor.shape]
     if missing:
@@ -106,7 +118,27 @@ def load_pretrained(name: str, spec: EncoderSpec, precision: torch.dtype) -> Enc
             f"The encoder {name} lacks {len(missing)} of the weights that its config.json promises, "
             f"such as {missing[0]}. Download or save it again."
         )
-    encoder.eval().load_state_dict(weights, assign=True, strict=False)
+    encoder.eval().load_state_dict({key: tensor.float() for key, tensor in weights.items()}, assign=True, strict=False)
     if spec.silent_tail:
-        encoder.context.transformer.store_tails(encoder.front_end([family(spec.family).reference_window(spec)]))
+        _load_tails(encoder)
     return encoder
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    return str([zlib.crc32(tensors[name].numpy().data) for name in sorted(tensors)])
+
+
+def _load_tails(encoder: Encoder) -> None:
+    """A window of 30 s takes seconds, so its tails are kept beside the Hub's cache, if that can be written."""
+    spec = encoder.spec
+    identity = spec.with_dropout(0.0).model_dump_json(include={"digest", "config"}) + str(spec.layers[-1])
+    file = assets_folder() / f"tails-{TAILS_VERSION}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.safetensors"
+    with suppress(OSError, SafetensorError), safe_open(file, "pt") as stored:
+        tails = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+        if stored.metadata() == {"checksum": _checksum(tails)}:
+            encoder.load_state_dict(tails, assign=True, strict=False)
+            return
+    encoder.context.transformer.store_tails(encoder.front_end([family(spec.family).reference_window(spec)]))
+    tails = {name: tensor for name, tensor in encoder.state_dict().items() if name.endswith(".tail")}
+    with suppress(OSError, SafetensorError), atomic(file) as draft:
+        save_file(tails, draft, {"checksum": _checksum(tails)})

@@ -15,6 +15,9 @@ from novadist.encoders.packing import Spans
 from novadist.encoders.tail import ShortTail
 from novadist.errors import NovadistError
 
+# Frames that the widest layers take at a time in eight bits, so that their outputs stay in the CPU's cache.
+TILE = 512
+
 
 def activation(name: str) -> nn.Module:
     known: dict[str, Callable[[], nn.Module]] = {"gelu": nn.GELU, "relu": nn.ReLU, "silu": nn.SiLU, "swish": nn.SiLU}
@@ -84,6 +87,8 @@ class Block(nn.Module):
         self.adapter = adapter
 
     def _feed_forward(self, frames: Tensor) -> Tensor:
+        if isinstance(self.up, Int8Linear) and len(frames) >= 2 * TILE:
+            return torch.cat([self._feed_forward(tile) for tile in frames.tensor_split(len(frames) // TILE)])
         return self.dropout(self.down(self.inner_dropout(self.activation(self.up(frames)))))
 
     def forward(self, frames: Tensor, spans: Spans, bias: Tensor | None) -> Tensor:
@@ -128,10 +133,10 @@ class Transformer(nn.Module):
             outputs[-1] = self.last_norm(frames)
         return outputs
 
-    def quantise(self) -> None:
+    def quantise(self, precision: torch.dtype) -> None:
         for block in cast(list[Block], self.blocks):
             for owner, name in ((block.attention, "qkv"), (block.attention, "out"), (block, "up"), (block, "down")):
-                setattr(owner, name, Int8Linear(getattr(owner, name), rotate=name == "down"))
+                setattr(owner, name, Int8Linear(getattr(owner, name), precision, rotate=name == "down"))
 
     def _projections(self, frames: Tensor) -> Iterator[tuple[Attention, Tensor]]:
         """Each block's attention with its queries, keys and values, for the front end's `frames` of one clip."""

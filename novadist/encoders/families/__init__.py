@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -36,9 +36,6 @@ class Family(Protocol):
 
     def reference_window(self, spec: "EncoderSpec") -> "Tensor":
         """Only in a family that was trained on padded windows: the waveform whose silent tail all clips share."""
-
-    def depth_overrides(self, depth: int) -> dict[str, Any]:
-        """Changes to the configuration with which transformers loads only what the first `depth` layers need."""
 
 
 def family(name: str) -> Family:

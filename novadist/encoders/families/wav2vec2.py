@@ -14,13 +14,14 @@ from novadist.encoders.transformer import Block, BlockConfig, Transformer, activ
 from novadist.encoders.waveform_front_end import WaveformFrontEnd, hop_and_receptive_field
 
 _LAYER, _BLOCK = r"encoder\.layers\.(\d+)\.", r"transformer.blocks.\1."
+_POSITION = r"encoder\.pos_conv_embed\.conv\."
 RENAMES = {
     r"feature_extractor\.conv_layers\.(\d+)\.conv": r"front_end.convolutions.\1",
     r"feature_extractor\.conv_layers\.(\d+)\.layer_norm": r"front_end.norms.\1",
     r"feature_projection\.layer_norm": "transformer.stem.input_norm",
     r"feature_projection\.projection": "transformer.stem.projection",
-    r"encoder\.pos_conv_embed\.conv\.parametrizations\.weight\.original0": "transformer.stem.position.magnitude",
-    r"encoder\.pos_conv_embed\.conv\.(parametrizations\.weight\.original1|weight)": "transformer.stem.position.weight",
+    _POSITION + r"(parametrizations\.weight\.original0|weight_g)": "transformer.stem.position.magnitude",
+    _POSITION + r"(parametrizations\.weight\.original1|weight_v|weight)": "transformer.stem.position.weight",
     r"encoder\.pos_conv_embed\.conv": "transformer.stem.position",
     r"encoder\.pos_conv_embed\.batch_norm": "transformer.stem.position.batch_norm",
     r"encoder\.layer_norm": "transformer.stem.output_norm|transformer.last_norm",
@@ -146,7 +147,3 @@ def frame_count(spec: EncoderSpec, samples: int) -> int:
 
 def frame_width(spec: EncoderSpec) -> int:
     return int(spec.config["conv_dim"][-1])
-
-
-def depth_overrides(depth: int) -> dict[str, Any]:
-    return {"num_hidden_layers": depth}

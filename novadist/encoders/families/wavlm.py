@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from novadist.encoders.families import wav2vec2
-from novadist.encoders.families.wav2vec2 import depth_overrides, frame_count, frame_width, front_end
+from novadist.encoders.families.wav2vec2 import frame_count, frame_width, front_end
 from novadist.encoders.options import EncoderSpec
 from novadist.encoders.transformer import Attention, Transformer
 
-__all__ = ["RENAMES", "depth_overrides", "frame_count", "frame_width", "front_end", "transformer"]
+__all__ = ["RENAMES", "frame_count", "frame_width", "front_end", "transformer"]
 
 _ATTENTION = r"encoder\.layers\.(\d+)\.attention\."
 RENAMES = {

@@ -6,7 +6,6 @@ values in place of the rest.
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -145,7 +144,3 @@ def frame_count(spec: EncoderSpec, samples: int) -> int:
 
 def frame_width(spec: EncoderSpec) -> int:
     return spec.width
-
-
-def depth_overrides(depth: int) -> dict[str, Any]:
-    return {"encoder_layers": depth, "decoder_layers": 0}

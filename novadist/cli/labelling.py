@@ -38,7 +38,7 @@ def run_suggest(arguments: argparse.Namespace) -> int:
     labels = Path(unused_name(str(output.with_suffix("")), ".csv")) if output and is_page else output or Path("FILE")
     with opened_output(output) as file:
         dataset, folder = Dataset(arguments.data), model_folder(arguments.model)
-        model = Recogniser(folder)
+        model = Recogniser(folder, lazy=True)
         with progress_bars() as listener:
             rows = np.sort(suggest(model, dataset, arguments.n, listener=listener))
         earlier = carried_rows(model.labelled_audio.given, dataset)

@@ -91,12 +91,14 @@ def run_predict(arguments: argparse.Namespace) -> int:
     from novadist.inference.unsure import check_min_confidence, marking_unsure
 
     check_min_confidence(arguments.min_confidence)
-    model = Recogniser(arguments.model)
+    model = Recogniser(arguments.model, lazy=True)
     domain = model.domain(arguments.like)
     whole_files = arguments.summary or chosen in DOCUMENTS
     timed = whole_files or arguments.timeline or arguments.window is not None
     sources = (recordings_in(path, _say) for path in arguments.audio)
     inputs = [each for source in sources for each in (by_file(source) if whole_files else map(Tracked, source))]
+    if not all(each.recording.stored for each in inputs):
+        model.load_encoder()  # before any output, since it may fail
     has_spans = any(each.recording.span for each in inputs)
     times = ["start", "end"] if timed or has_spans else []
     extras = [name for name in EXTRAS if getattr(arguments, name)]
@@ -195,7 +197,7 @@ def run_evaluate(arguments: argparse.Namespace) -> int:
     from novadist.inference.recogniser import Recogniser
     from novadist.progress import progress_bars
 
-    model = Recogniser(arguments.model)
+    model = Recogniser(arguments.model, lazy=True)
     with progress_bars() as listener:
         result = evaluate(model, dataset, arguments.split, listener)
     print(json.dumps(result) if arguments.json else evaluation_text(result))

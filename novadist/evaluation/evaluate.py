@@ -10,6 +10,7 @@ from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
 from novadist.evaluation.metrics import calibration_error, scores
 from novadist.evaluation.scored_sets import find_scorable, heldout_name
+from novadist.inference.cached import StoredClip
 from novadist.inference.recogniser import ClipOutput, Recogniser
 from novadist.progress import Listener, Progress, ignore
 from novadist.text import printable
@@ -41,7 +42,7 @@ def evaluate(model: Recogniser, dataset: Dataset, split: str = "all", listener: 
 
 
 def predict_rows(model: Recogniser, dataset: Dataset, rows: np.ndarray, listener: Listener) -> Iterator[ClipOutput]:
-    clips = enumerate(dataset.stream(rows.tolist()), start=1)
+    clips = enumerate((StoredClip(dataset, row) for row in rows.tolist()), start=1)
     listener(Progress("predicting", 0, len(rows)))
     for done, output in model.stream(clips, model.domain(fingerprint=dataset.fingerprint)):
         listener(Progress("predicting", done, len(rows)))

@@ -13,6 +13,7 @@ from novadist.audio.segments import INAUDIBLE_DB, QUIET_DB, SAMPLE_RATE, SEGMENT
 from novadist.audio.utterances import UTTERANCE_SECONDS, Cutting, Stretch
 from novadist.data.prefetching import prefetched
 from novadist.errors import NovadistError
+from novadist.inference.cached import Clip
 from novadist.inference.recogniser import ClipOutput, Recogniser
 from novadist.inference.recordings import Recording
 
@@ -65,7 +66,7 @@ class _Part(NamedTuple):
 
 
 # Silence, non-speech and errors have no audio, and so no output.
-PartAudio = Iterator[tuple[_Part, np.ndarray | None]]
+PartAudio = Iterator[tuple[_Part, Clip | None]]
 PartOutputs = Iterator[tuple[_Part, ClipOutput | None]]
 
 
@@ -177,7 +178,8 @@ def _parts(part: _Part, stretches: Iterator[Stretch]) -> PartAudio:
         for start, end, audio, channel, non_speech in stretches:
             recording = part.recording if channel is None else part.recording._replace(channel=channel)
             part = _Part(part.number, recording, start, end, non_speech)
-            yield part, audio if len(audio) and not _is_background(audio) else None
+            clip = recording.stored._replace(audio=audio) if recording.stored else audio
+            yield part, clip if len(audio) and not _is_background(audio) else None
     except NovadistError as error:
         yield part._replace(error=str(error)), None
 

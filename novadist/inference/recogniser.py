@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,13 +12,24 @@ from torch import nn
 
 from novadist.audio.segments import SAMPLE_RATE
 from novadist.data.clips import Windows
+from novadist.data.features import FeatureKind, Frames, tensors_digest
 from novadist.encoders.encoder import Encoder, native_precision
 from novadist.encoders.packing import Spans, clip_means
 from novadist.errors import NovadistError
 from novadist.gpu_memory import advising_on_memory
+from novadist.inference.cached import (
+    CachedFeatures,
+    Clip,
+    StoredClip,
+    cache_options,
+    sample_count,
+    stored_encoder_digest,
+    waveforms,
+)
 from novadist.inference.saved import (
     GIVEN_AUDIO,
     SOURCE_AUDIO,
+    WEIGHTS,
     hub_encoder,
     model_folder,
     read_labelled_audio,
@@ -25,7 +37,7 @@ from novadist.inference.saved import (
     read_model_weights,
 )
 from novadist.model.head import Head
-from novadist.storage.paths import AnyPath
+from novadist.storage.paths import AnyPath, is_local
 from novadist.threads import sharing_cores
 
 # Enough audio for efficient matrix products, and little enough for a laptop's memory.
@@ -33,7 +45,7 @@ BATCH_SECONDS, GPU_BATCH_SECONDS = 40, 120
 BATCH_CLIPS = 256
 MEMORY_ADVICE = "Free it, or set CUDA_VISIBLE_DEVICES to nothing to predict on the CPU."
 Tag = TypeVar("Tag")
-Tagged = tuple[Tag, np.ndarray | None]
+Tagged = tuple[Tag, Clip | None]
 
 
 class ClipOutput(NamedTuple):
@@ -49,33 +61,75 @@ class ClipOutput(NamedTuple):
     """The mean of the standardised frames."""
 
 
+def _stamp(folder: AnyPath) -> tuple[int, ...] | None:
+    """Changes when a model on a disk gets other weights."""
+    with suppress(OSError):
+        if is_local(folder):
+            found = (folder / WEIGHTS).stat()
+            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return None
+
+
 class Recogniser(nn.Module):
     @sharing_cores()
-    def __init__(self, path: str | os.PathLike[str] | AnyPath, device: str | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | AnyPath, device: str | None = None, lazy: bool = False) -> None:
+        """If `lazy`, the encoder is checked now, and loaded only for a clip whose features are not cached."""
         super().__init__()
         folder = model_folder(path)
-        torch_device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._folder = folder.absolute()
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.description = description = read_model_description(folder)
         self.classes, self.windows = description.classes, Windows(description.max_seconds)
-        self.batch_seconds = GPU_BATCH_SECONDS if torch_device.type == "cuda" else BATCH_SECONDS
-        precision = native_precision(torch_device) if description.precision == "bf16" else torch.float32
+        self.batch_seconds = GPU_BATCH_SECONDS if self.device.type == "cuda" else BATCH_SECONDS
+        self.precision = native_precision(self.device) if description.precision == "bf16" else torch.float32
+        self._stamp, self._has_encoder = _stamp(folder), False
+        # The file is mapped, so its tensors take no memory until they are used.
         weights, self.labelled_audio = read_model_weights(folder), read_labelled_audio(folder)
-        if not description.holds_encoder:
-            weights |= hub_encoder(description.encoder, precision).state_dict(prefix="encoder.")
         try:
-            self.encoder = Encoder(description.encoder, precision)
+            self.encoder = Encoder(description.encoder, self.precision)
             self.head = Head(
                 description.head, description.encoder.output_width, len(self.classes), len(description.domains)
             )
             del weights[SOURCE_AUDIO], weights[GIVEN_AUDIO]
+            if not description.holds_encoder:
+                weights |= self.encoder.state_dict(prefix="encoder.")
             self.load_state_dict(weights, assign=True)
         except (RuntimeError, LookupError, TypeError, ValueError) as error:
             detail = str(error).splitlines()[-1].strip()[:200]
             message = f"{folder} is damaged: its weights and its model.json do not match. {detail}"
             raise NovadistError(message) from error
-        self.encoder.prepare_for_inference()
+        self._digest = None if description.holds_encoder else description.encoder.digest
+        if description.holds_encoder and not is_local(folder):  # later, that would take another download
+            self._digest = tensors_digest(self.encoder.state_dict().items())
         with advising_on_memory(MEMORY_ADVICE):
-            self.to(torch_device).eval()
+            self.head.to(self.device)
+        self.eval()
+        if not lazy:
+            self.load_encoder()
+
+    @sharing_cores()
+    @advising_on_memory(MEMORY_ADVICE)
+    @torch.inference_mode(False)
+    def load_encoder(self) -> None:
+        if not self._has_encoder:
+            if not self.description.holds_encoder:
+                self.encoder = hub_encoder(self.description.encoder, self.precision)
+            self.encoder.prepare_for_inference()
+            self.encoder.to(self.device)
+            self._has_encoder = True
+
+    def _cache(self) -> CachedFeatures | None:
+        """None if it is turned off, or the model's file no longer says which weights were loaded."""
+        options = cache_options(self._folder)
+        if not options.cache_limit_gb:
+            return None
+        if self._digest is None and _stamp(self._folder) == self._stamp:
+            self._digest = stored_encoder_digest(self._folder)
+        if self._digest is None:
+            return None
+        return CachedFeatures(
+            options, FeatureKind(self.description.encoder, self._digest, self.precision, self.windows)
+        )
 
     def domain(self, name: str | None = None, fingerprint: str | None = None) -> int:
         """Whose standardisation to use: that of `name`, else that of this very dataset, else the one for new audio."""
@@ -88,19 +142,25 @@ class Recogniser(nn.Module):
             raise NovadistError(f"The model knows no corpus {name!r}. It knows: {', '.join(names)}.")
         return names.index(name)
 
+    def _encode(self, clips: Sequence[Clip]) -> Frames:
+        self.load_encoder()
+        windows = [torch.from_numpy(window) for clip in waveforms(clips) for window in self.windows.cut(clip)]
+        return Frames(*self.encoder(windows))
+
     @sharing_cores()
     @advising_on_memory(MEMORY_ADVICE)
     @torch.inference_mode()
-    def predict_batch(self, clips: Sequence[np.ndarray], domain: int) -> list[ClipOutput]:
+    def predict_batch(
+        self, clips: Sequence[Clip], domain: int, cache: CachedFeatures | None = None
+    ) -> list[ClipOutput]:
         """`clips` are as `novadist.audio.segments` gives them."""
         if not clips:
             return []
-        windows = [self.windows.cut(clip) for clip in clips]
-        frames, lengths = self.encoder([torch.from_numpy(window) for window in chain.from_iterable(windows)])
-        domains = torch.full((len(lengths),), domain, device=frames.device)
-        output = self.head(frames, Spans.of(lengths, frames.device), domains)
+        frames, lengths = cache.frames(clips, self._encode) if cache else self._encode(clips)
+        domains = torch.full((len(lengths),), domain, device=self.device)
+        output = self.head(frames.to(self.device), Spans.of(lengths, self.device), domains)
 
-        window_counts = list(map(len, windows))
+        window_counts = self.windows.counts(np.array(list(map(sample_count, clips)))).tolist()
         per_window = (output.logits / self.description.calibration.temperature, output.pooled, output.features)
         logits, pooled, features = (clip_means(values.cpu().double(), window_counts) for values in per_window)
         points = self.head.geometry.exp0(pooled)
@@ -109,23 +169,31 @@ class Recogniser(nn.Module):
         tokens = [list(islice(codes, sum(islice(frame_counts, count)))) for count in window_counts]
         return list(map(ClipOutput, logits.softmax(1).numpy(), points.numpy(), radii, tokens, features.numpy()))
 
-    def stream(self, clips: Iterable[tuple[Tag, np.ndarray]], domain: int) -> Iterator[tuple[Tag, ClipOutput]]:
+    def stream(self, clips: Iterable[tuple[Tag, Clip]], domain: int) -> Iterator[tuple[Tag, ClipOutput]]:
         """Each tag with its clip's output, in order and in bounded memory."""
         return ((tag, output) for tag, output in self.stream_with_gaps(clips, domain) if output)
 
     def stream_with_gaps(self, clips: Iterable[Tagged[Tag]], domain: int) -> Iterator[tuple[Tag, ClipOutput | None]]:
         """The same, where a tag with no clip gets no output."""
-        for batch in _batches(clips, self.batch_seconds):
-            outputs = iter(self.predict_batch([audio for _, audio in batch if audio is not None], domain))
-            for tag, audio in batch:
-                yield tag, None if audio is None else next(outputs)
+        cache, has_looked = None, False
+        try:
+            for batch in _batches(clips, self.batch_seconds):
+                given = [clip for _, clip in batch if clip is not None]
+                if not has_looked and any(isinstance(clip, StoredClip) for clip in given):
+                    cache, has_looked = self._cache(), True
+                outputs = iter(self.predict_batch(given, domain, cache))
+                for tag, clip in batch:
+                    yield tag, None if clip is None else next(outputs)
+        finally:  # also after Ctrl-C
+            if cache:
+                cache.flush()
 
 
 def _batches(clips: Iterable[Tagged[Tag]], seconds: int) -> Iterator[list[Tagged[Tag]]]:
     batch, samples = [], 0
-    for tag, audio in clips:
-        batch.append((tag, audio))
-        samples += 0 if audio is None else len(audio)
+    for tag, clip in clips:
+        batch.append((tag, clip))
+        samples += 0 if clip is None else sample_count(clip)
         if samples >= seconds * SAMPLE_RATE or len(batch) >= BATCH_CLIPS:
             yield batch
             batch, samples = [], 0

@@ -12,6 +12,7 @@ from novadist.audio.segments import Segment, split
 from novadist.audio.utterances import Cutting, Stretch, cut_recording
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
+from novadist.inference.cached import StoredClip
 from novadist.preparation.labels import is_known_emotion
 from novadist.preparation.selection import is_vouched
 from novadist.preparation.sources.files import find_files, is_audio
@@ -35,6 +36,8 @@ class Recording(NamedTuple):
     """From 0, if it is only one channel of its file."""
     stretches: Callable[[Cutting], Iterator[Stretch]] | None = None
     """Finds the utterances in it. None if it is vouched for, so that all its `segments` are voice."""
+    stored: StoredClip | None = None
+    """If it is a clip of a prepared dataset. That is never cut again, so its cached features serve."""
 
     def cut(self, cutting: Cutting) -> Iterator[Stretch]:
         if self.stretches:
@@ -121,6 +124,6 @@ def _dataset_recordings(dataset: Dataset) -> list[Recording]:
         yield Segment(start, end, read(row))
 
     return [
-        Recording(name, partial(segments, row, start, end), (start, end), channel)
+        Recording(name, partial(segments, row, start, end), (start, end), channel, stored=StoredClip(dataset, row))
         for row, (name, start, end, channel) in enumerate(rows)
     ]

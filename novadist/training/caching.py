@@ -4,7 +4,6 @@ import errno
 import hashlib
 import logging
 import os
-import shutil
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +14,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from novadist.data.cache import CHUNK_CLIPS, FeatureCache
+from novadist.data.cache import FeatureCache
+from novadist.data.chunks import CHUNK_CLIPS, HEADROOM, disk_room, existing_ancestor
 from novadist.data.clips import Clips
 from novadist.data.prefetching import prefetched
 from novadist.storage.paths import is_local
@@ -23,8 +23,6 @@ from novadist.storage.temporary import DRAFTS, remove_abandoned
 from novadist.training.job import Job
 from novadist.training.phases import Phases
 
-# The cache leaves this fraction of the available disk space free.
-HEADROOM = 0.2
 # The most that the ranks send each other at once, on average for each.
 EXCHANGED_BYTES = 2**23
 KEPT = "The features computed so far are kept."
@@ -33,15 +31,10 @@ Chunk = tuple[int, int]
 log = logging.getLogger(__name__)
 
 
-def _existing_ancestor(folder: Path) -> Path:
-    """The folder or, while it does not exist, the one that it will be made in."""
-    return next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))  # noqa: PTH110
-
-
 def _needed_by_run(job: Job) -> int:
     """Roughly the bytes that its model and checkpoints will take on the cache's disk."""
     written = job.folder if is_local(job.folder) else Path(tempfile.gettempdir())
-    if _existing_ancestor(written).stat().st_dev != _existing_ancestor(job.config.data.cache_folder).stat().st_dev:
+    if existing_ancestor(written).stat().st_dev != existing_ancestor(job.config.data.cache_folder).stat().st_dev:
         return 0
     parameters = 12 * job.encoder.width**2 * (job.encoder.layers[-1] + 2)  # two layers stand for the front end
     checkpoints = 0 if job.config.encoder.freeze else job.config.run.keep_checkpoints + 1
@@ -50,7 +43,7 @@ def _needed_by_run(job: Job) -> int:
 
 def _disk_identity(folder: Path) -> int:
     """The same for workers that certainly share the folder. Those that share it over a network find that out later."""
-    named = f"{socket.gethostname()} {_existing_ancestor(folder).stat().st_dev} {folder}"
+    named = f"{socket.gethostname()} {existing_ancestor(folder).stat().st_dev} {folder}"
     return int.from_bytes(hashlib.sha256(os.fsencode(named)).digest()[:7])
 
 
@@ -81,9 +74,7 @@ class CachePlan:
     def _add_what_fits(self) -> str:
         """Add what fits to the chunks that are there. Returns why the rest would not fit."""
         data, used = self.job.config.data, sum(self._sizes[entry] for entry in self._kept)
-        # With the run's own chunks counted as room, each start chooses the same, and does not eat into the rest.
-        room = used + shutil.disk_usage(_existing_ancestor(data.cache_folder)).free
-        on_disk, limit = room - max(HEADROOM * room, _needed_by_run(self.job)), data.cache_limit_gb * 1e9
+        on_disk, limit = disk_room(data.cache_folder, used, _needed_by_run(self.job)), data.cache_limit_gb * 1e9
         for entry, size in self._sizes.items():
             if entry not in self._kept and used + size <= min(on_disk, limit):
                 self._kept.add(entry)
@@ -117,12 +108,15 @@ class CachePlan:
         return self.ranks.sum(torch.from_numpy(flags).int()).numpy() > 0
 
     def _compute(self, chunks: list[Chunk]) -> Iterator[int]:
-        def read(entry: Chunk) -> list[np.ndarray]:
+        def read(entry: Chunk) -> dict[int, np.ndarray]:
             return self.caches[entry[0]].audio(entry[1])
 
+        # With a store, most chunks may need neither the audio nor the encoder.
+        has_store = self.job.config.data.cache_store
+        if chunks and not has_store:
+            self.caches[0].extractor.load()
         try:
-            # With a store, most chunks may need no audio.
-            ahead = repeat(None) if self.job.config.data.cache_store else prefetched(read, chunks)
+            ahead = repeat(None) if has_store else prefetched(read, chunks)
             for (dataset, chunk), audio in zip(chunks, ahead, strict=False):
                 if not self.caches[dataset].fetch(chunk):
                     yield from (0 for _ in self.caches[dataset].compute(chunk, audio or read((dataset, chunk))))
@@ -192,6 +186,9 @@ class CachePlan:
             whole = self._survey(chunks, whole)
         for number in np.flatnonzero(whole[self._disk]).tolist():
             self.caches[chunks[number][0]].trust(chunks[number][1])
+        if self._user(self._disk, 0) == self.ranks.rank:
+            for cache in self.caches:
+                cache.publish()
 
     def refill(self, dataset: int, row: int) -> None:
         """For a chunk that is kept and cannot be read, since someone has deleted it."""

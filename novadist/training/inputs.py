@@ -1,6 +1,5 @@
 """The model's inputs: the clips of each step's batch, and their frames from the frozen layers or the cache."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,13 +13,14 @@ from torch import Tensor
 
 from novadist.audio.segments import SAMPLE_RATE
 from novadist.collectives import Collectives
-from novadist.data.cache import CHUNK_CLIPS, Extractor, FeatureCache
+from novadist.data.cache import Extractor, FeatureCache
+from novadist.data.catalogue import note_same_weights
+from novadist.data.chunks import CHUNK_CLIPS
 from novadist.data.clips import Clips, Windows
+from novadist.data.features import FeatureKind, Frames, tensors_digest
 from novadist.data.prefetching import prefetched
 from novadist.data.sampler import BatchSampler, partition
 from novadist.encoders.encoder import Encoder, native_precision
-from novadist.encoders.families import family
-from novadist.encoders.packing import pooled_length
 from novadist.encoders.pretrained import load_pretrained
 from novadist.model.head import ModelInput
 from novadist.progress import Listener
@@ -28,17 +28,12 @@ from novadist.training.caching import CachePlan
 from novadist.training.job import Job
 from novadist.training.learner import derived_seed
 from novadist.training.phases import Phases
-from novadist.training.start_from import saved_encoder
+from novadist.training.start_from import own_encoder_digest, saved_encoder
 
 # Whisper-medium takes a few seconds for this on one core.
 CPU_PIECE_SAMPLES = 32 * SAMPLE_RATE
 NOISE_ROWS = 256
 HEAD_BATCH_CLIPS, HEAD_BATCH_FRAMES = 512, 8192
-
-
-class Frames(NamedTuple):
-    frames: Tensor
-    lengths: list[int]
 
 
 class _Read(NamedTuple):
@@ -63,18 +58,27 @@ class Inputs:
         self.precision = chosen or native_precision(ranks.device)
         self.caches: list[FeatureCache] = []
         self._plan: CachePlan | None = None
-        self._frame_table = np.full(self.windows.size + 1, -1)  # by samples, filled in as needed
 
     @cached_property
     def encoder(self) -> Encoder:
         """Loaded on first use, which a run on cached features may never come to."""
         return self.load_encoder().to(self.ranks.device)
 
+    @cached_property
+    def _kind(self) -> FeatureKind:
+        config, spec = self.job.config, self.job.encoder
+        return FeatureKind(spec, own_encoder_digest(config) or spec.digest, self.precision, self.windows, self.frozen)
+
     def load_encoder(self) -> Encoder:
         config, spec = self.job.config, self.job.encoder
         if config.train.start_folder:
-            return saved_encoder(config.train.start_folder, spec, self.precision)
-        return load_pretrained(config.encoder.name, spec, self.precision)
+            encoder = saved_encoder(config.train.start_folder, spec, self.precision)
+        else:
+            encoder = load_pretrained(config.encoder.name, spec, self.precision)
+        if self.frozen and config.data.cache_limit_gb and self._kind.weights == spec.digest:
+            # A saved model is known by its tensors alone. This lets one that holds these share the pretrained features.
+            note_same_weights(config.data, spec.digest, tensors_digest(encoder.state_dict().items()))
+        return encoder
 
     @property
     def evaluation_batch_size(self) -> int:
@@ -89,54 +93,37 @@ class Inputs:
 
     def frame_counts(self, samples: np.ndarray, pooled: bool = True) -> np.ndarray:
         """How many frames a window of each clip gives the head or, if not `pooled`, the transformer."""
-        lengths = self.windows.lengths(samples)
-        counts = self._frame_table[lengths]
-        if (counts < 0).any():
-            spec = self.job.encoder
-            for length in np.unique(lengths[counts < 0]).tolist():
-                self._frame_table[length] = family(spec.family).frame_count(spec, length)
-            counts = self._frame_table[lengths]
-        return pooled_length(counts, self.job.encoder.pool_frames) if pooled else counts
+        return self._kind.frame_counts(samples, pooled)
 
     @torch.no_grad()
     def _encode(self, waveforms: list[np.ndarray]) -> Frames:
         clips = [torch.from_numpy(waveform) for waveform in waveforms]
         return Frames(*(self.encoder(clips) if self.frozen else self.encoder.front(clips)))
 
-    @cached_property
-    def _extractor(self) -> Extractor:
-        spec = self.job.encoder
-        # What cannot change frozen layers' output stays out of the fingerprint, so that more runs share a cache.
-        unused = {"name"} if self.frozen else {"name", "layers", "combine", "pool_frames"}
-        described = spec.with_dropout(0.0).model_dump_json(exclude=unused)
-        return Extractor(
-            identity=hashlib.sha256(described.encode()).hexdigest(),
-            encode=lambda waveforms: self._encode(waveforms).frames,
-            frame_counts=lambda samples: self.frame_counts(samples, pooled=self.frozen),
-            width=spec.output_width if self.frozen else family(spec.family).frame_width(spec),
-            dtype=self.precision,
-            most_samples=CPU_PIECE_SAMPLES if self.ranks.device.type == "cpu" else math.inf,
-        )
-
     def fill_cache(self, clips: Clips, listener: Listener, part: int = 0, parts: int = 1) -> None:
         """Cache as many of the features of `clips` as there is room for. The ranks divide the work."""
         data = self.job.config.data
         if not data.cache_limit_gb or not (self.frozen or self.job.steps > self.job.steps_per_epoch):
             return
-        caches = [FeatureCache(data, dataset, self.windows, self._extractor) for dataset in self.job.datasets]
+        extractor = Extractor(
+            self._kind,
+            load=lambda: self.encoder,
+            encode=lambda waveforms: self._encode(waveforms).frames,
+            most_samples=CPU_PIECE_SAMPLES if self.ranks.device.type == "cpu" else math.inf,
+        )
+        caches = [FeatureCache(data, dataset, extractor) for dataset in self.job.datasets]
         plan = CachePlan(self.job, caches, clips, Phases(self.ranks, listener))
         plan.fill(part, parts)
         self.caches, self._plan = caches, plan
 
     def _read_cached(self, clips: Clips) -> tuple[Frames, np.ndarray]:
         """Room for the clips' frames, and which of them the cache has filled in."""
-        extractor = self._extractor
-        lengths = extractor.frame_counts(clips.samples)
+        kind, lengths = self._kind, self.frame_counts(clips.samples, pooled=self.frozen)
         # Pinned, so that the copy to a GPU does not hold up the step.
         pinned = self.ranks.device.type == "cuda"
-        frames = torch.empty(int(lengths.sum()), extractor.width, dtype=extractor.dtype, pin_memory=pinned)
+        frames = torch.empty(int(lengths.sum()), kind.width, dtype=kind.precision, pin_memory=pinned)
         buffer, found = frames.view(torch.uint8).numpy().reshape(-1).data, np.zeros(len(clips), dtype=bool)
-        offsets = (lengths.cumsum() - lengths) * extractor.width * extractor.dtype.itemsize
+        offsets = (lengths.cumsum() - lengths) * kind.width * kind.precision.itemsize
         for dataset in np.unique(clips.dataset):
             own = clips.dataset == dataset
             found[own] = self.caches[dataset].read_into(buffer, offsets[own], clips.row[own], clips.window[own])

@@ -11,6 +11,7 @@ from novadist.encoders.encoder import Encoder
 from novadist.encoders.hub import resolve_name
 from novadist.encoders.options import EncoderSpec
 from novadist.errors import NovadistError
+from novadist.inference.cached import stored_encoder_digest
 from novadist.inference.saved import (
     LABELLED_AUDIO,
     STATISTICS,
@@ -129,6 +130,14 @@ def given_to_start(config: Config) -> list[Signatures]:
         return []
     folder = model_folder(config.train.start_folder)
     return read_labelled_audio(folder).given if (folder / LABELLED_AUDIO).exists() else []
+
+
+def own_encoder_digest(config: Config) -> str | None:
+    """Identifies a frozen encoder that the starting model holds. The job's digest changes with the head too."""
+    folder = config.train.start_folder
+    if folder and config.encoder.freeze and read_model_description(folder).holds_encoder:
+        return stored_encoder_digest(folder)
+    return None
 
 
 def saved_encoder(folder: AnyPath, spec: EncoderSpec, precision: torch.dtype) -> Encoder:

@@ -248,7 +248,7 @@ def test_the_last_checkpoint_outlasts_a_failed_upload_and_a_failed_download(faul
 def test_damaged_features_on_the_store_are_computed_again_and_replaced(faulty, small_run, tmp_path, monkeypatch):
     job = job_of(PAPER, small_run(tmp_path / "run", "data.cache_dir=s3://test/cache"))
     expected, sound = frames_of(job)[0], dict(faulty.objects)
-    key = next(iter(sound))
+    key = next(key for key in sound if key.endswith(".frames"))
     faulty.store(key, bytes(len(sound[key])))
     faulty.stored.clear()
     monkeypatch.setenv("NOVADIST_CACHE", str(tmp_path / "another machine"))

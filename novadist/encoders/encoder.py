@@ -84,7 +84,9 @@ class Encoder(nn.Module):
         """The front end's packed frames (frames, width) and their lengths, for 16 kHz waveforms on the host."""
         device = next(self.front_end.parameters()).device
         with _autocast(self.precision, device):
-            frames = self.front_end([self._scaled(waveform) for waveform in waveforms])
+            scaled = [self._scaled(waveform) for waveform in waveforms]
+            apart = self.context.transformer.int8
+            frames = torch.cat([self.front_end([clip]) for clip in scaled]) if apart else self.front_end(scaled)
         frame_count = family(self.spec.family).frame_count
         return frames.to(self.precision), [frame_count(self.spec, len(waveform)) for waveform in waveforms]
 

@@ -117,9 +117,15 @@ class Transformer(nn.Module):
         self.last_norm = last_norm
         self.layers = layers
         self.recompute = False  # activation checkpointing
+        # Rounding to eight bits magnifies the least difference, so all floating-point products then take one clip.
+        self.int8 = False
 
     def forward(self, frames: Tensor, spans: Spans) -> list[Tensor]:
-        frames = self.stem(frames, spans)
+        if self.int8:
+            clips = frames.split(spans.sizes.tolist())
+            frames = torch.cat([self.stem(clip, Spans.of([len(clip)], clip.device)) for clip in clips])
+        else:
+            frames = self.stem(frames, spans)
         bias = None if self.position_bias is None else self.position_bias(spans.longest)
         outputs = []
         for number, block in enumerate(self.blocks, start=1):
@@ -134,6 +140,7 @@ class Transformer(nn.Module):
         return outputs
 
     def quantise(self, precision: torch.dtype) -> None:
+        self.int8 = True
         for block in cast(list[Block], self.blocks):
             for owner, name in ((block.attention, "qkv"), (block.attention, "out"), (block, "up"), (block, "down")):
                 setattr(owner, name, Int8Linear(getattr(owner, name), precision, rotate=name == "down"))

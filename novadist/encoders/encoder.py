@@ -8,6 +8,7 @@ from torch.nn.functional import rms_norm
 
 from novadist.encoders.convolution import channels_last
 from novadist.encoders.families import family
+from novadist.encoders.int8 import quantise
 from novadist.encoders.options import EncoderSpec
 from novadist.encoders.packing import Spans, pool
 from novadist.encoders.transformer import Transformer
@@ -39,12 +40,12 @@ class Backbone(nn.Module):
         """From the front end's frames (frames, front end's width) to the head's (pooled frames, output width)."""
         with _autocast(self.precision, frames.device):
             layers = self.transformer(frames, spans)
-        if self.spec.normalise:
-            layers = [rms_norm(layer.float(), layer.shape[1:]) for layer in layers]
+        # One at a time, so that a CPU reuses their memory.
+        scaled = (rms_norm(layer.float(), layer.shape[1:]) if self.spec.normalise else layer for layer in layers)
         if self.spec.combine == "mean":
-            frames = sum(layers[1:], start=layers[0].float()) / len(layers)
+            frames = sum(scaled, start=next(scaled).float()) / len(layers)
         else:
-            frames = torch.cat(layers, dim=1)
+            frames = torch.cat(list(scaled), dim=1)
         frames, spans = pool(frames, spans, self.spec.pool_frames)
         return frames.to(self.precision), spans
 
@@ -54,7 +55,7 @@ class Encoder(nn.Module):
 
     def __init__(self, spec: EncoderSpec, precision: torch.dtype) -> None:
         super().__init__()
-        self.spec, self.precision = spec, precision
+        self.spec, self.precision, self.int8 = spec, precision, False
         with torch.device("meta"):
             self.front_end = family(spec.family).front_end(spec).requires_grad_(False)
             # Named `context` because stored models and checkpoints name its tensors so.
@@ -66,18 +67,18 @@ class Encoder(nn.Module):
         With `int8` the blocks multiply in eight bits, and attend to a short tail.
         """
         self.requires_grad_(False)
+        self.int8 = int8
+        if int8 and self.spec.silent_tail:  # first, in float32, so that every machine and an export find its clusters
+            self.context.transformer.shorten_tails(self.front_end([family(self.spec.family).reference_voice()]))
         if int8:
-            self.context.transformer.quantise(self.precision)
-        if int8 and self.spec.silent_tail:
-            with _autocast(self.precision, torch.device("cpu")):
-                self.context.transformer.shorten_tails(self.front([family(self.spec.family).reference_voice()])[0])
+            quantise(self, self.precision)
         for layer in self.modules():
             # The convolution on the raw waveform stays in float32, since its norm is folded into it in float64.
             if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv1d) and layer.in_channels > 1):
                 layer.to(self.precision)
                 layer.weight.data = channels_last(layer.weight)
             elif layer is not self and callable(fix := getattr(layer, "prepare_for_inference", None)):
-                fix()
+                fix(int8)
 
     @torch.no_grad()
     def front(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
@@ -85,8 +86,8 @@ class Encoder(nn.Module):
         device = next(self.front_end.parameters()).device
         with _autocast(self.precision, device):
             scaled = [self._scaled(waveform) for waveform in waveforms]
-            apart = self.context.transformer.int8
-            frames = torch.cat([self.front_end([clip]) for clip in scaled]) if apart else self.front_end(scaled)
+            # A floating-point product may round by its batch's shape, and rounding to eight bits would magnify that.
+            frames = torch.cat([self.front_end([clip]) for clip in scaled]) if self.int8 else self.front_end(scaled)
         frame_count = family(self.spec.family).frame_count
         return frames.to(self.precision), [frame_count(self.spec, len(waveform)) for waveform in waveforms]
 

@@ -37,7 +37,12 @@ def hadamard() -> Tensor:
 
 
 def rotated(rows: Tensor) -> Tensor:
-    """Spread each channel over its group. Rotating both inputs and weights leaves their product as it was."""
+    """Spread each channel over its group, or a few huge ones would set the scale for all.
+
+    Rotating both inputs and weights leaves their product as it was.
+    """
+    if rows.shape[-1] % HADAMARD:
+        return rows
     return (rows.reshape(-1, HADAMARD) @ hadamard()).view_as(rows)
 
 
@@ -52,22 +57,42 @@ def quantised(rows: Tensor, largest: int = 127) -> tuple[Tensor, Tensor]:
 
 
 class Int8Linear(nn.Module):
-    """Stands in for a frozen `nn.Linear`. `rotate` is for inputs with a few huge channels, as after an activation."""
+    """Stands in for a frozen linear layer."""
 
-    @torch.autocast("cpu", enabled=False)
-    def __init__(self, linear: nn.Linear, precision: torch.dtype, rotate: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, precision: torch.dtype) -> None:
         super().__init__()
-        weight = linear.weight.detach().float()
-        self.rotate = rotate and linear.in_features % HADAMARD == 0
-        unsigned, scale = quantised(rotated(weight) if self.rotate else weight, _largest_weight())
+        unsigned, scale = quantised(rotated(weight), _largest_weight())
         self.packed = torch.ops.onednn.qlinear_prepack(unsigned.bitwise_xor_(128).view(torch.int8), None)
         self.scale, self.zeros = scale[:, 0], torch.zeros(len(scale), dtype=torch.long)
-        self.bias = linear.bias.detach().to(precision, copy=True)
+        self.bias = (self.zeros if bias is None else bias).to(precision, copy=True)
 
     def forward(self, frames: Tensor) -> Tensor:
+        rows, precision = frames.flatten(0, -2), self.bias.dtype
         # Unsigned, because signed inputs fall to a reference kernel that is a thousand times slower.
-        unsigned, scale = quantised((rotated(frames) if self.rotate else frames).to(self.bias.dtype))
+        unsigned, scale = quantised(rotated(rows).to(precision))
         product = torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, 128, self.packed, self.scale, self.zeros, None, 1.0, 0, self.bias.dtype, "none", [], ""
+            unsigned, 1.0, 128, self.packed, self.scale, self.zeros, None, 1.0, 0, precision, "none", [], ""
         )
-        return product.mul_(scale).add_(self.bias)
+        return product.mul_(scale).add_(self.bias).unflatten(0, frames.shape[:-1])
+
+
+class Int8Convolution(Int8Linear):
+    """On frames (time, channels), with no padding."""
+
+    def __init__(self, layer: nn.Conv1d, precision: torch.dtype) -> None:
+        super().__init__(layer.weight.mT.flatten(1), layer.bias, precision)
+        self.taps, self.stride = layer.kernel_size[0], layer.stride[0]
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return super().forward(frames.unfold(0, self.taps, self.stride).mT.flatten(1))
+
+
+def quantise(model: nn.Module, precision: torch.dtype) -> None:
+    """Replace the linear layers and the wide convolutions. They give frames in `precision`."""
+    for name, layer in model.named_children():
+        if isinstance(layer, nn.Linear):
+            setattr(model, name, Int8Linear(layer.weight, layer.bias, precision))
+        elif isinstance(layer, nn.Conv1d) and layer.in_channels >= NARROWEST:
+            setattr(model, name, Int8Convolution(layer, precision))
+        else:
+            quantise(layer, precision)

@@ -52,8 +52,8 @@ class Attention(nn.Module):
     def __init__(self, config: BlockConfig) -> None:
         super().__init__()
         self.config = config
-        self.qkv: nn.Module = nn.Linear(config.width, 3 * config.width)
-        self.out: nn.Module = nn.Linear(config.width, config.width)
+        self.qkv = nn.Linear(config.width, 3 * config.width)
+        self.out = nn.Linear(config.width, config.width)
         self.gate: nn.Module | None = None
         # The silent tail's keys and values. Fine-tuning leaves them as the pretrained weights gave them.
         size = (2, config.heads, config.tail_frames, config.width // config.heads)
@@ -81,7 +81,7 @@ class Block(nn.Module):
         self.up: nn.Module = nn.Linear(config.width, config.inner_width)
         self.activation = activation(config.activation)
         self.inner_dropout = Dropout(config.inner_dropout)
-        self.down: nn.Module = nn.Linear(config.inner_width, config.width)
+        self.down = nn.Linear(config.inner_width, config.width)
         self.feed_norm = config.norm()
         self.dropout = Dropout(config.dropout)
         self.adapter = adapter
@@ -117,15 +117,9 @@ class Transformer(nn.Module):
         self.last_norm = last_norm
         self.layers = layers
         self.recompute = False  # activation checkpointing
-        # Rounding to eight bits magnifies the least difference, so all floating-point products then take one clip.
-        self.int8 = False
 
     def forward(self, frames: Tensor, spans: Spans) -> list[Tensor]:
-        if self.int8:
-            clips = frames.split(spans.sizes.tolist())
-            frames = torch.cat([self.stem(clip, Spans.of([len(clip)], clip.device)) for clip in clips])
-        else:
-            frames = self.stem(frames, spans)
+        frames = self.stem(frames, spans)
         bias = None if self.position_bias is None else self.position_bias(spans.longest)
         outputs = []
         for number, block in enumerate(self.blocks, start=1):
@@ -138,12 +132,6 @@ class Transformer(nn.Module):
         if self.last_norm is not None:
             outputs[-1] = self.last_norm(frames)
         return outputs
-
-    def quantise(self, precision: torch.dtype) -> None:
-        self.int8 = True
-        for block in cast(list[Block], self.blocks):
-            for owner, name in ((block.attention, "qkv"), (block.attention, "out"), (block, "up"), (block, "down")):
-                setattr(owner, name, Int8Linear(getattr(owner, name), precision, rotate=name == "down"))
 
     def _projections(self, frames: Tensor) -> Iterator[tuple[Attention, Tensor]]:
         """Each block's attention with its queries, keys and values, for the front end's `frames` of one clip."""

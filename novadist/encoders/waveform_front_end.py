@@ -1,13 +1,13 @@
 """The convolutions that turn waveforms into frames in wav2vec 2.0 and its relatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from novadist.encoders.convolution import channels_last, convolve
+from novadist.encoders.convolution import convolution
 from novadist.encoders.packing import Spans
 from novadist.encoders.transformer import activation
 
@@ -23,6 +23,14 @@ def hop_and_receptive_field(kernels: list[int], strides: list[int]) -> tuple[int
     for kernel, stride in zip(kernels, strides, strict=True):
         hop, field = hop * stride, field + (kernel - 1) * hop
     return hop, field
+
+
+def _first_layer(windows: Tensor, weights: Tensor) -> Tensor:
+    """In float32. bfloat16 keeps eight bits of a sample, which moves the features ten times as far as all else."""
+    device = windows.device.type
+    with torch.autocast(device, enabled=False):
+        frames = windows @ weights
+    return frames.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else frames
 
 
 class WaveformFrontEnd(nn.Module):
@@ -45,8 +53,8 @@ class WaveformFrontEnd(nn.Module):
 
     def forward(self, waveforms: Sequence[Tensor]) -> Tensor:
         """From waveforms (samples,) to packed frames (frames, width)."""
-        layers = [(channels_last(layer.weight), layer.bias) for layer in cast(list[nn.Conv1d], self.convolutions)]
-        device, samples = layers[0][0].device, list(map(len, waveforms))
+        layers = [convolution(layer) for layer in list(self.convolutions)[1:]]
+        device, samples = cast(nn.Conv1d, self.convolutions[0]).weight.device, list(map(len, waveforms))
         hop_counts = [-(-length // self.hop) for length in samples]
         hop_counts[-1] += TILE_STEP  # room to round the last tile up
         hops = Spans.of(hop_counts, device)
@@ -59,7 +67,7 @@ class WaveformFrontEnd(nn.Module):
         for start in range(0, total, tile_size):
             remaining = -(-(total - start) // TILE_STEP) * TILE_STEP
             tile = slice(start, start + min(tile_size, remaining) + overlap)
-            frames = windows[tile] @ first_weights.index_select(0, hops.clip_index[tile])
+            frames = _first_layer(windows[tile], first_weights.index_select(0, hops.clip_index[tile]))
             tiles.append(self._later_layers(frames.flatten(0, 1), layers)[:tile_size])
 
         output = Spans.of([(length - self.receptive_field) // self.hop + 1 for length in samples], device)
@@ -80,10 +88,10 @@ class WaveformFrontEnd(nn.Module):
         That norm takes its statistics over time, so it must see one clip at a time. The convolution is linear, so
         those statistics follow from the moments of its few inputs.
         """
-        convolution, norm = cast(nn.Conv1d, self.convolutions[0]), cast(nn.GroupNorm, self.norms[0])
-        weight = convolution.weight[:, 0].T
+        first, norm = cast(nn.Conv1d, self.convolutions[0]), cast(nn.GroupNorm, self.norms[0])
+        weight = first.weight[:, 0].T
         if not self.group_norm:
-            bias = torch.zeros_like(weight[0]) if convolution.bias is None else convolution.bias
+            bias = torch.zeros_like(weight[0]) if first.bias is None else first.bias
             return torch.cat([weight, bias[None]]).expand(len(samples), -1, -1)
         moments, weight = self._moments(windows, hops, samples), weight.double()
         mean = moments[:, -1:, :-1]
@@ -104,10 +112,10 @@ class WaveformFrontEnd(nn.Module):
             products.append(masked.mT @ masked)
         return hops.sums(torch.cat(products)) / counts[:, None, None]
 
-    def _later_layers(self, frames: Tensor, layers: list[tuple[Tensor, Tensor | None]]) -> Tensor:
+    def _later_layers(self, frames: Tensor, layers: list[Callable[[Tensor], Tensor]]) -> Tensor:
         """From the first convolution's output (windows, width) to the last layer's (frames, width)."""
-        for index, (weight, bias) in enumerate(layers):
+        for index in range(len(self.convolutions)):
             if index:
-                frames = convolve(frames, weight, bias, self.strides[index])
+                frames = layers[index - 1](frames)
             frames = self.activation(frames if self.group_norm else self.norms[index](frames))
         return frames

@@ -63,20 +63,23 @@ class PositionConvolution(nn.Module):
         self.magnitude = None if self.batch_norm else nn.Parameter(torch.empty(1, 1, self.kernel))
         self.activation = activation(config["feat_extract_activation"])
         self.register_buffer("fixed_spectra", None, persistent=False)
+        self.exact = False
 
     def _weight(self) -> Tensor:
         if self.magnitude is None:
             return self.weight
         return self.weight * (self.magnitude / self.weight.square().sum((0, 1), keepdim=True).sqrt())
 
-    def prepare_for_inference(self) -> None:
+    def prepare_for_inference(self, int8: bool) -> None:
         self.weight.data, self.magnitude = self._weight(), None
-        self.fixed_spectra: Tensor | None = kernel_spectra(self.weight, self.groups)
+        # In float64, a clip's place among the FFT's blocks leaves no trace that rounding to eight bits could magnify.
+        self.exact = int8
+        self.fixed_spectra: Tensor | None = kernel_spectra(self.weight.double() if int8 else self.weight, self.groups)
 
     def _convolve(self, frames: Tensor) -> Tensor:
         """By FFT. Without it, fine-tuning wav2vec2-base on a CPU takes 13% longer in float32, and 7% in bfloat16."""
         # A forward pass alone gains in float32 only.
-        if frames.is_cpu and torch.is_autocast_enabled("cpu") and not torch.is_grad_enabled():
+        if frames.is_cpu and torch.is_autocast_enabled("cpu") and not (torch.is_grad_enabled() or self.exact):
             return convolve_directly(frames, self._weight(), self.bias, padding=self.kernel // 2, groups=self.groups)
         spectra = kernel_spectra(self._weight(), self.groups) if self.fixed_spectra is None else self.fixed_spectra
         return convolve_by_fft(frames, spectra, self.bias, self.kernel // 2).to(frames.dtype)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, pad
 from torchaudio.functional import melscale_fbanks
 
-from novadist.encoders.convolution import channels_last, convolve
+from novadist.encoders.convolution import convolution
 from novadist.encoders.dropout import Dropout
 from novadist.encoders.options import EncoderSpec
 from novadist.encoders.packing import Spans
@@ -85,8 +85,8 @@ class FrontEnd(nn.Module):
         mel = _log_mel(waveforms, steps, self.conv1.in_channels)
         rows = spans.starts[steps.clip_index] + steps.position + 2
         frames = mel.new_zeros(spans.frames + 2, mel.shape[1]).index_copy(0, rows, mel)
-        frames = gelu(convolve(frames, channels_last(self.conv1.weight), self.conv1.bias, 1)) * in_clip[:, None]
-        frames = gelu(convolve(pad(frames, (0, 0, 0, 1)), channels_last(self.conv2.weight), self.conv2.bias, 2))
+        frames = gelu(convolution(self.conv1)(frames)) * in_clip[:, None]
+        frames = gelu(convolution(self.conv2)(pad(frames, (0, 0, 0, 1))))
         return frames[spans.starts[output.clip_index] // 2 + output.position] + self.positions[output.position]
 
 

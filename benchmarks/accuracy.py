@@ -87,6 +87,7 @@ CASES |= {f"{source}, {count} labels": Case(source, labels=count) for source in 
 CASES |= {f"bursts, {name}": Case("bursts", overrides) for name, overrides in ABLATIONS.items()}
 # Each row is a case and a figure.
 TABLES = {
+    "whole": [(f"{source}, whole", figure) for source in SOURCES for figure in ("no target ua", "ua")],
     "main": [
         *((f"{source}, whole", figure) for source in SOURCES for figure in ("ua", "wa", "calibration error")),
         *((f"{source}, 25 labels", "ua") for source in SOURCES),
@@ -116,9 +117,9 @@ def scores(truth: np.ndarray, logits: np.ndarray, prefix: str = "") -> dict[str,
 
 
 class Bench:
-    def __init__(self, data: Path, work: Path) -> None:
-        self.data, self.work = data, work
-        (work / "results").mkdir(parents=True, exist_ok=True)
+    def __init__(self, data: Path, work: Path, precision: str = "auto") -> None:
+        self.data, self.work, self.precision, self.results = data, work, precision, work / f"results-{precision}"
+        self.results.mkdir(parents=True, exist_ok=True)
         self.dataset, self.describe, self.no_target = cache(self._dataset), cache(describe), cache(self._no_target)
 
     def _dataset(self, name: str) -> Dataset:
@@ -135,13 +136,14 @@ class Bench:
         with FileLock(f"{folder}.lock"):
             if not folder.exists():
                 sources = {name: self.dataset(name) for name in CORPORA if name != target}
-                build(sources, folder, {"train.precision": "auto"})  # shares the other runs' cached features
+                build(sources, folder, {"train.precision": self.precision})  # shares the other runs' cached features
         return folder
 
     @contextmanager
     def job(self, *overrides: str, classes: tuple[str, ...]) -> Iterator[Job]:
         folder = Path(tempfile.mkdtemp(dir=self.work, prefix="run-"))
-        config = load_config(None, overrides, {"run.dir": str(folder), "data.classes": classes})
+        values = {"run.dir": str(folder), "data.classes": classes, "train.precision": self.precision}
+        config = load_config(None, overrides, values)
         yield replace(plan_job(config, self.describe), saves_model=False)
         shutil.rmtree(folder)
 
@@ -204,7 +206,7 @@ class Bench:
         return found | {"kept": summary["kept"], "judged": summary["label_free_score"]}
 
     def result(self, case: str, target: str, seed: int, wait: bool = True) -> dict[str, Any]:
-        file = self.work / "results" / f"{case}, {target}, {seed}.json"
+        file = self.results / f"{case}, {target}, {seed}.json"
         with FileLock(file.with_suffix(".lock"), timeout=-1 if wait else 0):
             if not file.exists():
                 file.write_text(json.dumps(self.run(CASES[case], target, seed)))
@@ -254,8 +256,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--targets", nargs="+", default=TARGETS)
+    parser.add_argument("--precision", default="auto", help="train.precision")
     given = parser.parse_args()
-    bench = Bench(given.data, given.work.resolve())
+    bench = Bench(given.data, given.work.resolve(), given.precision)
     for name in given.tables:
         for case in dict.fromkeys(case for case, _ in TABLES[name]):
             for target, seed in ((target, seed) for target in given.targets for seed in range(given.seeds)):

@@ -71,7 +71,7 @@ def main() -> None:
     bench, draws = Bench(given.data, given.work.resolve()), {name: [] for name in TARGETS}
     for seed in range(given.draws):
         for name in TARGETS:
-            if not (file := bench.work / "results" / f"labels, {name}, {seed}.json").exists():
+            if not (file := bench.results / f"labels, {name}, {seed}.json").exists():
                 file.write_text(json.dumps(draw(bench, name, seed)))
             draws[name].append(json.loads(file.read_text()))
 

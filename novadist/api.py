@@ -70,9 +70,12 @@ def train(
     return Model(str(job.folder / "model"))
 
 
-def load(model: PathLike, device: str | None = None) -> "Model":
-    """Open a model folder or "starter", or download one by its id on the Hub. `device` is a GPU if there is one."""
-    return Model(model, device)
+def load(model: PathLike, device: str | None = None, precision: str | None = None) -> "Model":
+    """Open a model folder or "starter", or download one by its id on the Hub. `device` is a GPU if there is one.
+
+    `precision` is as `train.precision`, and by default that of the model's run.
+    """
+    return Model(model, device, precision)
 
 
 def _raising(results: Iterable["Result | Failure"]) -> Iterator[Result]:
@@ -93,10 +96,10 @@ class Model:
     """
 
     @explaining_disk_errors()
-    def __init__(self, model: PathLike, device: str | None = None) -> None:
+    def __init__(self, model: PathLike, device: str | None = None, precision: str | None = None) -> None:
         from novadist.inference.recogniser import Recogniser
 
-        self._recogniser = Recogniser(model, device)
+        self._recogniser = Recogniser(model, device, precision=precision)
         self.classes = self._recogniser.classes
 
     def __repr__(self) -> str:

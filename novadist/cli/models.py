@@ -30,8 +30,17 @@ EXTRAS = {
 }
 
 
-def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "fp32", "bf16"),
+        help="of the encoder; auto is fastest (default: as trained)",
+    )
+
+
+def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
     parser.add_argument("audio", type=as_path, nargs="+", metavar="AUDIO", help="files, folders, manifests or datasets")
     parser.add_argument("--format", choices=FORMATS, help="default: by the ending of --output, else table")
     add_output(parser)
@@ -91,7 +100,7 @@ def run_predict(arguments: argparse.Namespace) -> int:
     from novadist.inference.unsure import check_min_confidence, marking_unsure
 
     check_min_confidence(arguments.min_confidence)
-    model = Recogniser(arguments.model, lazy=True)
+    model = Recogniser(arguments.model, lazy=True, precision=arguments.precision)
     domain = model.domain(arguments.like)
     whole_files = arguments.summary or chosen in DOCUMENTS
     timed = whole_files or arguments.timeline or arguments.window is not None
@@ -182,7 +191,7 @@ def _write_document(
 
 
 def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    _add_model(parser)
     parser.add_argument("data", type=as_path, metavar="DATA", help="a labelled dataset from `novadist prepare`")
     parser.add_argument("--split", choices=["all", "train", "heldout"], default="all", help="the clips to score")
     parser.add_argument("--json", action="store_true", help="print JSON, with scores from 0 to 1")
@@ -197,7 +206,7 @@ def run_evaluate(arguments: argparse.Namespace) -> int:
     from novadist.inference.recogniser import Recogniser
     from novadist.progress import progress_bars
 
-    model = Recogniser(arguments.model, lazy=True)
+    model = Recogniser(arguments.model, lazy=True, precision=arguments.precision)
     with progress_bars() as listener:
         result = evaluate(model, dataset, arguments.split, listener)
     print(json.dumps(result) if arguments.json else evaluation_text(result))

@@ -60,7 +60,9 @@ class FeatureKind:
         unused = {"name"} if self.frozen else {"name", "layers", "combine", "pool_frames"}
         described = self.spec.with_dropout(0.0).model_copy(update={"digest": self.weights})
         encoder = hashlib.sha256(described.model_dump_json(exclude=unused).encode()).hexdigest()
-        return f"{self.windows.size} {self.precision} {encoder}" + " int8" * self.int8
+        # Caches still hold features from when the convolution on the waveform ran in bfloat16.
+        revision = " 2" * ("conv_dim" in self.spec.config and self.precision == torch.bfloat16)
+        return f"{self.windows.size} {self.precision} {encoder}{revision}" + " int8" * self.int8
 
     def name(self, audio: str, augmentation: str) -> str:
         """For the features of some `audio`, which is a clip's checksum or the fingerprint of several."""

@@ -8,7 +8,7 @@ from torch.nn.functional import rms_norm
 
 from novadist.encoders.convolution import channels_last
 from novadist.encoders.families import family
-from novadist.encoders.int8 import quantise
+from novadist.encoders.int8 import NARROWEST, int8_available, quantise
 from novadist.encoders.options import EncoderSpec
 from novadist.encoders.packing import Spans, pool
 from novadist.encoders.transformer import Transformer
@@ -21,6 +21,11 @@ def native_precision(device: torch.device) -> torch.dtype:
     else:
         native = torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
+
+
+def uses_int8(precision: str, spec: EncoderSpec, device: torch.device) -> bool:
+    """Whether this encoder, if frozen, multiplies in eight bits here."""
+    return precision == "auto" and device.type == "cpu" and int8_available() and spec.width >= NARROWEST
 
 
 def _autocast(precision: torch.dtype, device: torch.device) -> torch.autocast:

@@ -16,7 +16,7 @@ HADAMARD = 16
 NARROWEST = 384
 
 
-def available() -> bool:
+def int8_available() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx2")) and torch.backends.mkldnn.is_available()
 
 

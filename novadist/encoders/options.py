@@ -8,6 +8,8 @@ from novadist.encoders.families import FAMILIES
 from novadist.errors import NovadistError
 from novadist.options import Listed, Options
 
+PrecisionName = Literal["auto", "fp32", "bf16"]
+
 
 class EncoderSpec(Options):
     """An encoder without its weights. Saved models store it, so they open without transformers or the Hub.

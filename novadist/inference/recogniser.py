@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from torch import nn
 from novadist.audio.segments import SAMPLE_RATE
 from novadist.data.clips import Windows
 from novadist.data.features import FeatureKind, Frames, tensors_digest
-from novadist.encoders.encoder import Encoder, native_precision
+from novadist.encoders.encoder import Encoder, native_precision, uses_int8
+from novadist.encoders.options import PrecisionName
 from novadist.encoders.packing import Spans, clip_means
 from novadist.errors import NovadistError
 from novadist.gpu_memory import advising_on_memory
@@ -72,7 +73,13 @@ def _stamp(folder: AnyPath) -> tuple[int, ...] | None:
 
 class Recogniser(nn.Module):
     @sharing_cores()
-    def __init__(self, path: str | os.PathLike[str] | AnyPath, device: str | None = None, lazy: bool = False) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | AnyPath,
+        device: str | None = None,
+        lazy: bool = False,
+        precision: str | None = None,
+    ) -> None:
         """If `lazy`, the encoder is checked now, and loaded only for a clip whose features are not cached."""
         super().__init__()
         folder = model_folder(path)
@@ -81,7 +88,10 @@ class Recogniser(nn.Module):
         self.description = description = read_model_description(folder)
         self.classes, self.windows = description.classes, Windows(description.max_seconds)
         self.batch_seconds = GPU_BATCH_SECONDS if self.device.type == "cuda" else BATCH_SECONDS
-        self.precision = native_precision(self.device) if description.precision == "bf16" else torch.float32
+        if (precision := precision or description.precision) not in get_args(PrecisionName):
+            raise NovadistError(f"The precision is one of {', '.join(get_args(PrecisionName))}, not {precision!r}.")
+        self.precision = torch.float32 if precision == "fp32" else native_precision(self.device)
+        self.int8 = uses_int8(precision, description.encoder, self.device)
         self._stamp, self._has_encoder = _stamp(folder), False
         # The file is mapped, so its tensors take no memory until they are used.
         weights, self.labelled_audio = read_model_weights(folder), read_labelled_audio(folder)
@@ -114,7 +124,7 @@ class Recogniser(nn.Module):
         if not self._has_encoder:
             if not self.description.holds_encoder:
                 self.encoder = hub_encoder(self.description.encoder, self.precision)
-            self.encoder.prepare_for_inference()
+            self.encoder.prepare_for_inference(self.int8)
             self.encoder.to(self.device)
             self._has_encoder = True
 
@@ -128,7 +138,7 @@ class Recogniser(nn.Module):
         if self._digest is None:
             return None
         return CachedFeatures(
-            options, FeatureKind(self.description.encoder, self._digest, self.precision, self.windows)
+            options, FeatureKind(self.description.encoder, self._digest, self.precision, self.windows, int8=self.int8)
         )
 
     def domain(self, name: str | None = None, fingerprint: str | None = None) -> int:

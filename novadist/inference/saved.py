@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -18,7 +18,7 @@ from torch import Tensor
 from novadist.data.signatures import Signatures
 from novadist.encoders.encoder import Encoder
 from novadist.encoders.hub import HubError, checkpoint_folder, download, weights_digest
-from novadist.encoders.options import EncoderSpec
+from novadist.encoders.options import EncoderSpec, PrecisionName
 from novadist.encoders.pretrained import load_pretrained
 from novadist.errors import NovadistError
 from novadist.model.options import ModelOptions
@@ -28,7 +28,7 @@ from novadist.starter import resolve_model_path
 from novadist.storage.files import read_description, write_description
 from novadist.storage.paths import AnyPath, as_path, on_disk
 
-VERSION = 2
+VERSION = 3
 WEIGHTS = "weights.safetensors"
 # Two tensors in that file are no weights: the checksums of the source and target clips whose labels training saw.
 SOURCE_AUDIO, GIVEN_AUDIO = "source_audio", "given_audio"
@@ -58,7 +58,8 @@ class Description(Options):
     """The last one serves audio of unknown origin."""
     calibration: Calibration
     max_seconds: float = Field(ge=0.1, le=30)
-    precision: Literal["fp32", "bf16"]
+    precision: PrecisionName
+    """bf16 stands for fp32 on hardware that lacks it. Before version 3 there was no auto."""
     holds_encoder: bool = True
     """If not, the encoder comes from the Hub."""
 

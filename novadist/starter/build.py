@@ -85,10 +85,9 @@ def build(sources: Mapping[str, Dataset], out: Path, settings: Mapping[str, Any]
         description, weights = saved.read_model_description(run / "model"), saved.read_model_weights(run / "model")
         # Only the standardisation for new audio, which is the last.
         kept = {k: v[-1:] if ".standardiser." in k else v for k, v in weights.items() if not k.startswith("encoder.")}
-        # bf16 means: where the hardware has it.
         changes = {
             "holds_encoder": False,
-            "precision": "bf16",
+            "precision": "auto",
             "domains": [saved.Domain(name="pooled", fingerprint="")],
         }
         draft.mkdir()

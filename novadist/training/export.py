@@ -19,8 +19,8 @@ def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summa
     """`learned` has the head's weights, and the encoder's where they are no longer the pretrained ones."""
     job = inputs.job
     fine_tuned = any(name.startswith("context.") for name in learned)
-    # Fine-tuning has changed the encoder that `inputs` holds.
-    encoder = inputs.encoder if fine_tuned or inputs.frozen else inputs.load_encoder()
+    # Fine-tuning, or rounding to eight bits, has changed the encoder that `inputs` holds.
+    encoder = inputs.encoder if fine_tuned or (inputs.frozen and not inputs.int8) else inputs.load_encoder()
     weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
     weights |= {f"encoder.{name}": tensor for name, tensor in learned.items() if name.startswith("context.")}
     weights |= {name: tensor for name, tensor in learned.items() if name.startswith("head.")}
@@ -32,7 +32,7 @@ def export_model(folder: Path, inputs: Inputs, learned: dict[str, Tensor], summa
         head=job.config.model,
         domains=[Domain(name=domain.name, fingerprint=domain.fingerprint) for domain in job.domains],
         max_seconds=job.config.data.max_seconds,
-        precision="bf16" if inputs.precision == torch.bfloat16 else "fp32",
+        precision=job.config.train.precision,
         calibration=Calibration(**summary["calibration"]),
     )
     save_model(folder, description, weights)

@@ -20,7 +20,7 @@ from novadist.data.clips import Clips, Windows
 from novadist.data.features import FeatureKind, Frames, tensors_digest
 from novadist.data.prefetching import prefetched
 from novadist.data.sampler import BatchSampler, partition
-from novadist.encoders.encoder import Encoder, native_precision
+from novadist.encoders.encoder import Encoder, native_precision, uses_int8
 from novadist.encoders.pretrained import load_pretrained
 from novadist.model.head import ModelInput
 from novadist.progress import Listener
@@ -56,18 +56,23 @@ class Inputs:
         self.windows = Windows(job.config.data.max_seconds)
         chosen = {"fp32": torch.float32, "bf16": torch.bfloat16}.get(job.config.train.precision)
         self.precision = chosen or native_precision(ranks.device)
+        self.int8 = self.frozen and uses_int8(job.config.train.precision, job.encoder, ranks.device)
         self.caches: list[FeatureCache] = []
         self._plan: CachePlan | None = None
 
     @cached_property
     def encoder(self) -> Encoder:
         """Loaded on first use, which a run on cached features may never come to."""
-        return self.load_encoder().to(self.ranks.device)
+        encoder = self.load_encoder().to(self.ranks.device)
+        if self.int8:
+            encoder.prepare_for_inference(int8=True)
+        return encoder
 
     @cached_property
     def _kind(self) -> FeatureKind:
         config, spec = self.job.config, self.job.encoder
-        return FeatureKind(spec, own_encoder_digest(config) or spec.digest, self.precision, self.windows, self.frozen)
+        weights = own_encoder_digest(config) or spec.digest
+        return FeatureKind(spec, weights, self.precision, self.windows, self.frozen, self.int8)
 
     def load_encoder(self) -> Encoder:
         config, spec = self.job.config, self.job.encoder

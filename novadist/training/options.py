@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from novadist.encoders.options import PrecisionName
 from novadist.options import Location, Options
 from novadist.starter import STARTER, resolve_model_path
 from novadist.storage.paths import AnyPath
@@ -67,8 +68,8 @@ class TrainOptions(Options):
     """Run each worker's share of a batch in this many pieces, to save memory. Costs one more forward pass."""
     activation_checkpointing: bool = False
     """Recompute each fine-tuned layer's activations in the backward pass, to save memory."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of the encoder only; auto is bf16 where the hardware has it."""
+    precision: PrecisionName = "auto"
+    """Of the encoder only; auto is int8 for a frozen one on an x86 CPU, and else bf16 where the hardware has it."""
     start: Literal["ridge", "random"] = "ridge"
     """The head's first weights: the source's shrunk linear discriminant, or small random numbers."""
     start_from: Annotated[Literal["starter"] | Location | None, Field(union_mode="left_to_right")] = None

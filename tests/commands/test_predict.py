@@ -168,7 +168,7 @@ def edited(path, old, new):
         (lambda model: edited(model / "model.json", '"bottleneck": 7', '"bottleneck": 8'), "do not match"),
         (lambda model: edited(model / "model.json", '"family": "wav2vec2"', '"family": "os"'), "encoder.family"),
         (lambda model: edited(model / "model.json", '"conv_dim"', '"other"'), "damaged"),
-        (lambda model: edited(model / "model.json", '"version": 2', '"version": 99'), "Upgrade novadist"),
+        (lambda model: edited(model / "model.json", '"version": 3', '"version": 99'), "Upgrade novadist"),
     ],
 )
 def test_a_damaged_model_is_an_error(folder, tmp_path, damage, message):

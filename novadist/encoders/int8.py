@@ -3,7 +3,6 @@
 Each frame has its own scale, and sums of integers are exact. So a frame's result does not depend on its batch.
 """
 
-import os
 from functools import cache
 
 import torch
@@ -20,11 +19,20 @@ def int8_available() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx2")) and torch.backends.mkldnn.is_available()
 
 
+def _product(unsigned: Tensor, packed: Tensor, scale: Tensor, precision: torch.dtype) -> Tensor:
+    """Of inputs around 128: signed ones would fall to a reference kernel that is a thousand times slower."""
+    zeros = torch.zeros(len(scale), dtype=torch.long)
+    return torch.ops.onednn.qlinear_pointwise(
+        unsigned, 1.0, 128, packed, scale, zeros, None, 1.0, 0, precision, "none", [], ""
+    )
+
+
+@cache
 def _largest_weight() -> int:
     """Without VNNI, pairs of products are summed in 16 bits, which only seven-bit weights cannot overflow."""
-    has = torch.cpu.get_capabilities()
-    limited = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
-    return 127 if (has.get("avx512_vnni") or has.get("avx_vnni")) and not limited else 63
+    packed = torch.ops.onednn.qlinear_prepack(torch.full((64, 64), 127, dtype=torch.int8), None)
+    sums = _product(torch.full((64, 64), 255, dtype=torch.uint8), packed, torch.ones(64), torch.float32)
+    return 127 if (sums == 64 * 127 * 127).all() else 63
 
 
 @cache
@@ -63,16 +71,13 @@ class Int8Linear(nn.Module):
         super().__init__()
         unsigned, scale = quantised(rotated(weight), _largest_weight())
         self.packed = torch.ops.onednn.qlinear_prepack(unsigned.bitwise_xor_(128).view(torch.int8), None)
-        self.scale, self.zeros = scale[:, 0], torch.zeros(len(scale), dtype=torch.long)
-        self.bias = (self.zeros if bias is None else bias).to(precision, copy=True)
+        self.scale = scale[:, 0]
+        self.bias = (torch.zeros(len(weight)) if bias is None else bias).to(precision, copy=True)
 
     def forward(self, frames: Tensor) -> Tensor:
-        rows, precision = frames.flatten(0, -2), self.bias.dtype
-        # Unsigned, because signed inputs fall to a reference kernel that is a thousand times slower.
-        unsigned, scale = quantised(rotated(rows).to(precision))
-        product = torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, 128, self.packed, self.scale, self.zeros, None, 1.0, 0, precision, "none", [], ""
-        )
+        precision = self.bias.dtype
+        unsigned, scale = quantised(rotated(frames.flatten(0, -2)).to(precision))
+        product = _product(unsigned, self.packed, self.scale, precision)
         return product.mul_(scale).add_(self.bias).unflatten(0, frames.shape[:-1])
 
 

@@ -123,3 +123,13 @@ def test_fixing_the_weights_changes_nothing(tiny_encoder, name, precision):
     before = torch.no_grad()(encoder)(clips())[0]
     encoder.prepare_for_inference()
     assert (encoder(clips())[0] - before).norm() / before.norm() < 2 * torch.finfo(precision).eps + 1e-5
+
+
+def test_bfloat16_keeps_a_quiet_sound_under_a_rumble(tiny_encoder):
+    exact, rough = (load(tiny_encoder("wav2vec2"), precision) for precision in (torch.float32, torch.bfloat16))
+    for encoder in (exact, rough):  # as in trained weights, the first filters pass no constant
+        weight = encoder.front_end.convolutions[0].weight
+        weight.data = weight - weight.mean(2, keepdim=True)
+    clip = 0.02 * clips()[0] + 0.5 * torch.sin(torch.arange(16_000) / 2000)
+    expected = exact.front([clip])[0]
+    assert (rough.front([clip])[0] - expected).norm() / expected.norm() < 0.02

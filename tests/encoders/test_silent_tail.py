@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub import constants
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import cosine_similarity
@@ -13,6 +14,7 @@ from novadist.encoders.attention import looped_attention_with_tail, padded_atten
 from novadist.encoders.families.whisper import reference_window
 from novadist.encoders.hub import checkpoint_folder
 from novadist.encoders.packing import Spans, clip_means
+from novadist.encoders.transformer import Transformer
 from novadist.preparation.synthetic import EMOTIONS, utterance
 from tests.encoders.test_families import clips, load
 from tests.encoders.test_kernels import assert_same_with_gradients
@@ -80,3 +82,18 @@ def test_normalising_scales_each_layer_before_they_are_joined(tiny_encoder):
     raw = load(tiny_encoder("whisper"), layers="1-2")(clips())[0].unflatten(1, (2, -1))
     found = load(tiny_encoder("whisper"), layers="1-2", combine="mean", normalise=True)(clips())[0]
     assert_close(found, (raw / raw.square().mean(2, keepdim=True).sqrt()).mean(1), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("trouble", [None, "cut", "changed", "unwritable"])
+def test_the_tail_is_computed_once_and_again_only_if_its_file_fails(tiny_encoder, tmp_path, monkeypatch, trouble):
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    if trouble == "unwritable":
+        (tmp_path / "assets").touch()
+    passes, store = [], Transformer.store_tails
+    monkeypatch.setattr(Transformer, "store_tails", lambda *arguments: passes.append(store(*arguments)))
+    expected = load(tiny_encoder("whisper"))(clips())[0]
+    if trouble in ("cut", "changed"):
+        (file,) = (tmp_path / "assets/novadist").iterdir()
+        file.write_bytes(file.read_bytes()[:-4] + bytes(4) * (trouble == "changed"))
+    assert load(tiny_encoder("whisper"))(clips())[0].equal(expected)
+    assert len(passes) == (2 if trouble else 1)

@@ -34,10 +34,10 @@ class DomainOutput(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """This rank's part of the weighted losses, and figures for the metrics that are the same on all ranks."""
+    """The weighted losses, and figures for the metrics."""
 
     losses: dict[str, Tensor]
-    metrics: dict[str, float]
+    metrics: dict[str, Tensor]
 
 
 class Group(NamedTuple):
@@ -142,7 +142,7 @@ class Method(nn.Module):
         """Called before the first step and, if `refreshes_each_epoch`, before each later epoch."""
 
     def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
-        """The terms for this rank's part of a batch."""
+        """The terms for a whole batch, on every rank. A CUDA graph records this, so it reads no value on the host."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""Class prototypes, and entropic optimal transport to them from the clips of all ranks."""
+"""Class prototypes, and entropic optimal transport to them from a batch's clips."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from torch.nn.functional import one_hot
 
 from novadist.adaptation.method import DomainOutput, Setting
 from novadist.adaptation.options import AdaptOptions
-from novadist.collectives import Collectives
 from novadist.geometry import Euclidean, Geometry, frechet_means
 
 
@@ -59,24 +58,41 @@ def sinkhorn(cost: Tensor, column_mass: Tensor, epsilon: float, iterations: int,
     return torch.from_numpy(plan / plan.sum(1, keepdims=True) / len(plan)).to(cost.device)
 
 
-def marginal_error(labels: Tensor, shares: Tensor) -> float:
+# A CUDA graph cannot stop at convergence, and holds the kernels of every iteration.
+_MOST_FIXED_ITERATIONS = 300
+
+
+def solves_on_device(options: AdaptOptions) -> bool:
+    """Whether a GPU solves a batch's plan by itself. If not, each step waits for POT on the host."""
+    return options.iterations <= _MOST_FIXED_ITERATIONS and options.epsilon >= 1 / _WIDEST_PLAIN_RANGE
+
+
+def fixed_sinkhorn(cost: Tensor, column_mass: Tensor, epsilon: float, iterations: int, strictness: float) -> Tensor:
+    """The iterations of `sinkhorn`, for costs from 0 to 1. It makes them all, since POT's checks wait for the GPU."""
+    kernel = ((cost.amin(1, keepdim=True) - cost) / epsilon).exp()
+    rows = torch.ones_like(kernel[:, :1]) if strictness == 1 else (kernel * column_mass).sum(1, keepdim=True) ** -1
+    for _ in range(iterations):
+        plan = kernel * (column_mass * (kernel * rows).mean(0) ** -strictness)
+        rows = plan.sum(1, keepdim=True) ** -1
+    return plan * rows / len(cost)
+
+
+def marginal_error(labels: Tensor, shares: Tensor) -> Tensor:
     """How much mass soft labels (clips, classes) are off the shares that they were drawn towards."""
-    return float((labels.mean(0) - shares.to(labels.device)).abs().sum())
+    return (labels.mean(0) - shares.to(labels.device)).abs().sum()
 
 
 class Plan(NamedTuple):
-    mine: Tensor
-    """(clips, columns): probabilities for this rank's clips."""
-    everyone: Tensor
-    """The same for all ranks' clips."""
+    labels: Tensor
+    """(clips, columns): each clip's probabilities."""
     scale: Tensor
     """What the costs were divided by."""
 
 
-def soft_labels(cost: Tensor, shares: Tensor, options: AdaptOptions, ranks: Collectives) -> Plan:
-    """One plan over all ranks' clips."""
-    everyone, mine = ranks.gather(cost.detach().double())
+def soft_labels(cost: Tensor, shares: Tensor, options: AdaptOptions) -> Plan:
+    """One plan over a whole batch's costs (clips, columns), of which none is negative."""
+    cost = cost.detach().double()
     # Scaled by the largest cost, so that epsilon means the same at every curvature.
-    scale = everyone.max().clamp_min(1e-300)
-    labels = sinkhorn(everyone / scale, shares, options.epsilon, options.iterations, options.strictness) * len(everyone)
-    return Plan(labels[mine], labels, scale)
+    scale = cost.max().clamp_min(1e-300)
+    solve = fixed_sinkhorn if cost.is_cuda and solves_on_device(options) else sinkhorn
+    return Plan(solve(cost / scale, shares, options.epsilon, options.iterations, options.strictness) * len(cost), scale)

@@ -1,6 +1,5 @@
 """The training script: set up, step, finish. It is the same in one process and on every worker of a cluster."""
 
-import time
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -21,9 +20,11 @@ from novadist.training.initialisation import build_learner, build_method, initia
 from novadist.training.inputs import Inputs, training_batches
 from novadist.training.job import Job
 from novadist.training.learner import Learner, learning_rate_scale
+from novadist.training.objective import Objective
 from novadist.training.phases import Phases
 from novadist.training.scoring import Evaluator, label_free_score, summarise, take_snapshot
-from novadist.training.step import CodeRevival, check_finite, compute_loss, forward_backward
+from novadist.training.step import CodeRevival, Passes
+from novadist.training.step_log import StepLog
 from novadist.training.stopping import Stopped
 
 
@@ -33,7 +34,7 @@ from novadist.training.stopping import Stopped
 )
 def train(job: Job, ranks: Collectives, make_engine: EngineFactory | None = None, listener: Listener = ignore) -> None:
     """Do this worker's part of `job`, from its newest checkpoint to its end. Then write its model and summary."""
-    engines = nullcontext(make_engine) if make_engine else select_engine(job.config.zero, ranks)
+    engines = nullcontext(make_engine) if make_engine else select_engine(job, ranks)
     with engines as chosen, CheckpointManager(job, ranks) as checkpoints:
         _train(job, Phases(ranks, listener, checkpoints), checkpoints, chosen)
 
@@ -56,34 +57,33 @@ def _train(job: Job, phases: Phases, checkpoints: CheckpointManager, make_engine
     splits_weights = ranks.size > 1 and config.zero.stage == 3
     evaluator = Evaluator(inputs, learner, engine.forward, replace(phases, lockstep=splits_weights))
 
+    objective = Objective(job, method)
+    compute_loss = objective.bind(engine)
+    validate = partial(label_free_score, evaluator, stoppable=False)  # the step has no checkpoint yet
+
     listener(Progress("training", checkpoints.first_step, job.steps))
-    step_started = time.monotonic()
+    log = StepLog(objective, validate, partial(checkpoints.record, engine=engine, state=state), listener)
     for batch, model_input in training_batches(inputs, checkpoints.first_step):
         step = batch.step + 1
-        epoch, step_in_epoch = divmod(batch.step, job.steps_per_epoch)
-        if step == 1 or (step_in_epoch == 0 and method.refreshes_each_epoch):
+        if step == 1 or (batch.step % job.steps_per_epoch == 0 and method.refreshes_each_epoch):
+            log.flush()
             try:
                 method.refresh(evaluator)
             except Stopped:
                 raise checkpoints.stopped(engine, state) from None
 
-        loss_fn = partial(compute_loss, job, batch, method)
-        loss = forward_backward(engine, model_input, batch.micro_batches, loss_fn, (config.seed, step, ranks.rank))
+        passes = Passes(engine, model_input, batch.micro_batches, (config.seed, step, ranks.rank))
+        output = passes.forward()
+        log.flush()  # the step before, which a GPU finishes with this pass already in its queue
+        loss = compute_loss(batch, output)
+        passes.backward(output, loss.gradient)
         rate_scale = learning_rate_scale(batch.step, job.steps, config.train.warmup)
         gradient_norm = engine.step(rate_scale)
 
-        row = {"step": step, "epoch": epoch + 1, **loss.metrics, "gradient_norm": gradient_norm}
-        check_finite(step, row)
-        row["codes_restarted"] = revive_codes(step, engine, batch, loss)
-        if job.validates_after(step):
-            row["label_free_score"] = label_free_score(evaluator, stoppable=False)  # the step has no checkpoint yet
-        now = time.monotonic()
-        row |= {"learning_rate": rate_scale * config.train.learning_rate, "seconds": round(now - step_started, 4)}
-        step_started = now
-
-        checkpoints.record(row, engine, state)
-        note = f"epoch {epoch + 1}, loss {row['loss']:.3f}"
-        listener(Progress("training", step, job.steps, note, row.get("label_free_score")))
+        restarted = revive_codes(step, engine, batch, output, loss.code_counts)
+        log.hold(step, loss.figures, gradient_norm, restarted, rate_scale)
+        if not engine.runs_ahead or step == job.steps:
+            log.flush()
 
     _finish(evaluator, checkpoints, method.accuracy_estimate())
 

@@ -13,15 +13,11 @@ def _squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
 
 class Adaptation(Method):
     def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
-        options, ranks = self.setting.options, self.setting.ranks
-        (sources, my_sources), (targets, _) = ranks.gather(source.pooled), ranks.gather(target.pooled)
-        distance = options.transport_weight * _squared_distances(target.pooled, sources)
-        surprise = options.label_weight * -target.logits.log_softmax(1)[:, ranks.gather(source.labels)[0]]
-        uniform = torch.full((len(sources),), 1 / len(sources), dtype=torch.float64)
-        mine, everyone, _ = soft_labels(distance + surprise, uniform, options, ranks)
-
-        # Gathered vectors carry no gradient, so each rank adds the pull on its own source clips, at no value.
-        pull = (everyone[:, my_sources] * options.transport_weight * _squared_distances(targets, source.pooled)).sum()
-        losses = {"transport": (mine * distance).sum() + pull - pull.detach(), "soft_labels": (mine * surprise).sum()}
-        metrics = {"marginal_error": marginal_error(everyone, uniform)}
+        options = self.setting.options
+        distance = options.transport_weight * _squared_distances(target.pooled, source.pooled)
+        surprise = options.label_weight * -target.logits.log_softmax(1).index_select(1, source.labels)
+        uniform = distance.new_full((source.total,), 1 / source.total, dtype=torch.float64)
+        plan = soft_labels(distance + surprise, uniform, options).labels
+        losses = {"transport": (plan * distance).sum(), "soft_labels": (plan * surprise).sum()}
+        metrics = {"marginal_error": marginal_error(plan, uniform)}
         return Terms({name: loss.float() / target.total for name, loss in losses.items()}, metrics)

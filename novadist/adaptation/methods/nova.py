@@ -23,10 +23,10 @@ class Adaptation(Method):
 
     def forward(self, source: DomainOutput, target: DomainOutput) -> Terms:
         options, cost = self.setting.options, self.prototypes(target.pooled)
-        labels, everyone, scale = soft_labels(cost, self.shares, options, self.setting.ranks)
-        metrics = {"marginal_error": marginal_error(everyone, self.shares)}
+        labels, scale = soft_labels(cost, self.shares, options)
+        metrics = {"marginal_error": marginal_error(labels, self.shares)}
         if self.estimates:
-            self.shares.copy_(floored(self.shares.lerp(everyone.mean(0), ESTIMATE_RATE)))
+            self.shares.copy_(floored(self.shares.lerp(labels.mean(0), ESTIMATE_RATE)))
         # The plan is labels / n, and a constant: gradients flow through the cost and the classifier only.
         # L_OPT takes the cost as Sinkhorn does. Unscaled, its gradient would drown the source's.
         transport = (labels * cost / scale).sum().float() / target.total

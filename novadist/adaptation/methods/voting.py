@@ -122,4 +122,4 @@ class Adaptation(Method):
         if options.transport_weight:
             cost = (labels * self.prototypes(target.pooled)).sum().float() / target.total
             losses["transport"] = options.transport_weight * cost
-        return Terms(losses, {"marginal_error": float(self.marginal_error)})
+        return Terms(losses, {"marginal_error": self.marginal_error})

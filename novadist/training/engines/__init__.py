@@ -1,4 +1,4 @@
-"""Engines turn losses into new weights: plain PyTorch, CUDA graphs on one GPU, or DeepSpeed's ZeRO."""
+"""Engines turn losses into new weights: plain PyTorch, CUDA graphs on one GPU or several, or DeepSpeed's ZeRO."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -7,17 +7,37 @@ from functools import partial
 from novadist.collectives import Collectives
 from novadist.environment import environment
 from novadist.training.engines.cuda_graphs import single_worker_engine
+from novadist.training.engines.data_parallel import DataParallelEngine
 from novadist.training.engines.plain import Engine
+from novadist.training.job import Job
 from novadist.training.learner import Learner
 from novadist.training.options import TrainOptions, ZeroOptions
 
 EngineFactory = Callable[[Learner, TrainOptions], Engine]
 
+# With their gradients and AdamW's state these take 2.4 GB, of which ZeRO could spare each GPU 1.8 GB at most.
+MAX_UNSPLIT_PARAMETERS = 150_000_000
 
-def select_engine(zero: ZeroOptions, ranks: Collectives) -> AbstractContextManager[EngineFactory]:
+
+def encoder_parameters(job: Job) -> int:
+    """About how many the transformer has, up to the last layer in use."""
+    return 12 * job.encoder.width**2 * job.encoder.layers[-1]
+
+
+def keeps_whole_copies(job: Job) -> bool:
+    """Whether several GPUs do without ZeRO: the config asks for no way to save memory, and there is little to save."""
+    config = job.config
+    asked = "stage" in config.zero.model_fields_set or config.zero.offload or config.train.activation_checkpointing
+    return not asked and (config.encoder.freeze or encoder_parameters(job) <= MAX_UNSPLIT_PARAMETERS)
+
+
+def select_engine(job: Job, ranks: Collectives) -> AbstractContextManager[EngineFactory]:
     """What makes this worker's engine, which works inside the block."""
+    zero = job.config.zero
     if ranks.size == 1 and not zero.offload:
         return nullcontext(single_worker_engine)  # with nothing to split, DeepSpeed would only cost time
+    if ranks.device.type == "cuda" and keeps_whole_copies(job):
+        return nullcontext(partial(DataParallelEngine, ranks=ranks))
     return zero_engine(zero, ranks)
 
 

@@ -3,6 +3,7 @@
 So batches are padded to a few shapes, and the forward and backward passes of each shape are captured as CUDA graphs.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from novadist.cuda_graph import Replayed
 from novadist.encoders.packing import Spans, pooled_length
 from novadist.model.head import DIFFERENTIABLE_OUTPUTS, ModelInput, ModelOutput
 from novadist.training.engines.plain import Engine
@@ -102,6 +104,8 @@ class CapturedPasses:
 class CudaGraphEngine(Engine):
     """A shape runs eagerly at first, which warms its kernels up, and is captured when it comes again."""
 
+    runs_ahead = True
+
     def _start(self) -> None:
         super()._start()
         for parameter in self.parameters:
@@ -111,6 +115,11 @@ class CudaGraphEngine(Engine):
         self._pool: Any = None
         self._pool_frames = 0
         self._active: CapturedPasses | None = None
+        self._replayed: list[Replayed] = []
+
+    def replayed(self, function: Callable[..., Sequence[Tensor]]) -> Replayed:
+        self._replayed.append(Replayed(function))
+        return self._replayed[-1]
 
     def _clear_gradients(self) -> None:
         self.optimiser.zero_grad(set_to_none=False)
@@ -126,6 +135,8 @@ class CudaGraphEngine(Engine):
                 # Smaller shapes fit in a larger one's memory, but not the other way round.
                 self.graphs, self._pool = {}, torch.cuda.graph_pool_handle()
                 self._pool_frames = shape.frames if torch.is_grad_enabled() else 0
+                for function in self._replayed:
+                    function.graphs.clear()  # all graphs share cuBLAS's workspace, which may go with any of them
             self.graphs[key] = CapturedPasses(self.learner, batch, shape, self._pool)
         self.warmed_up.add(key)
         return self.graphs.get(key)

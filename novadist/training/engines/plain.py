@@ -1,6 +1,6 @@
 """The engine in plain PyTorch, which the others extend."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 class Engine:
     """Every rank must make the same calls, in the same order."""
 
+    runs_ahead = False
+    """Whether a step's metrics and checkpoint are best left until the next forward pass has begun."""
+
     def __init__(self, learner: Learner, options: TrainOptions) -> None:
         self.learner, self.options = learner.train(), options
         self.parameters = list(learner.parameters())
@@ -27,21 +30,25 @@ class Engine:
     def forward(self, batch: ModelInput) -> ModelOutput:
         return self.learner(*batch.arguments())
 
+    def replayed(self, function: Callable[..., Sequence[Tensor]]) -> Callable[..., Sequence[Tensor]]:
+        """`function` as this engine runs it between the two passes. It must keep the rules of `Replayed`."""
+        return function
+
     def backward(self, loss: Tensor, last: bool = True) -> None:
         """Gradients are summed over the ranks, and over a step's micro-batches up to the `last`."""
         loss.backward()
 
-    def step(self, rate_scale: float) -> float:
+    def step(self, rate_scale: float) -> Tensor:
         """Update the weights, and return the gradient's norm before clipping."""
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * rate_scale
         return self._update()
 
-    def _update(self) -> float:
+    def _update(self) -> Tensor:
         norm = nn.utils.clip_grad_norm_(self.parameters, self.options.clip_norm, foreach=True)
         self.optimiser.step()
         self._clear_gradients()
-        return float(norm)
+        return norm
 
     def _clear_gradients(self) -> None:
         self.optimiser.zero_grad()

@@ -1,4 +1,4 @@
-"""The engine of a run with several workers or with offloading: DeepSpeed's ZeRO, stages 0 to 3."""
+"""The engine of a run that splits its state among workers, or offloads it: DeepSpeed's ZeRO, stages 0 to 3."""
 
 import math
 from collections.abc import Iterator
@@ -105,10 +105,10 @@ class ZeroEngine(Engine):
         if not last:
             self.engine.step()  # only counts the micro-batch
 
-    def _update(self) -> float:
+    def _update(self) -> Tensor:
         self.engine.step()
         # ZeRO skips a step whose gradient is not finite, and says so only here.
-        return math.nan if self.engine.skipped_steps else float(self.engine.get_global_grad_norm())
+        return torch.tensor(math.nan if self.engine.skipped_steps else float(self.engine.get_global_grad_norm()))
 
     def full_tensor(self, parameter: nn.Parameter, moment: str | None = None) -> Tensor:
         if self.stage == 0 or (self.stage < 3 and moment is None):

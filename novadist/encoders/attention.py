@@ -3,7 +3,7 @@
 Every form takes queries, keys and values `qkv` (frames, 3, heads, head width), and gives (frames, heads, head width).
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from novadist.encoders.dropout import dropout
 from novadist.encoders.packing import Spans
+from novadist.encoders.rebuilding import Builder, call_rebuilding
 from novadist.encoders.tail import ShortTail
 
 
@@ -101,13 +102,23 @@ def _unpad(output: Tensor, rows: Tensor) -> Tensor:
 def padded_attention(qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_p: float) -> Tensor:
     """Only attention sees the padding, and not the far larger linear layers."""
     rows = spans.clip_index * spans.longest + spans.position
-    query, key, value = _pad(qkv, rows, spans).transpose(1, 3).unbind(2)
-    mask = (torch.arange(spans.longest, device=qkv.device) < spans.sizes[:, None])[:, None, None]
-    if bias:
-        gates = _pad(bias.gates, rows, spans).mT[..., None].to(query.dtype).contiguous()
-        mask = (gates * bias.table.to(query.dtype).contiguous()).masked_fill_(~mask, -torch.inf)
+
+    def padded(frames: Tensor) -> Tensor:
+        return _pad(frames, rows, spans).transpose(1, 2)
+
+    def mask() -> Tensor:
+        real = (torch.arange(spans.longest, device=qkv.device) < spans.sizes[:, None])[:, None, None]
+        if not bias:
+            return real
+        gates = padded(bias.gates)[..., None].to(qkv.dtype).contiguous()
+        return (gates * bias.table.to(qkv.dtype).contiguous()).masked_fill_(~real, -torch.inf)
+
+    builders: list[Builder] = [*(partial(padded, part) for part in qkv.unbind(1)), mask]
+    attention = partial(scaled_dot_product_attention, dropout_p=dropout_p)
     with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):  # cuDNN would plan anew for each length
-        return _unpad(scaled_dot_product_attention(query, key, value, mask, dropout_p), rows)
+        if spans.lengths is None:  # a batch of fixed shape is mostly padding here, and every layer would keep it
+            return _unpad(call_rebuilding(attention, builders), rows)
+        return _unpad(attention(*(build() for build in builders)), rows)
 
 
 def padded_attention_with_tail(qkv: Tensor, spans: Spans, tail: Tensor, dropout_p: float) -> Tensor:

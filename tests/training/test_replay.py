@@ -26,6 +26,12 @@ from tests.training.test_layouts import job_in, reference  # noqa: F401 (fixture
 ALONE = Collectives()
 # Of the whole gradient: padding changes the order of sums.
 ROUNDING = 1e-6
+VARIANTS = [
+    ["adapt.class_shares=estimate", "adapt.strictness=0.5", "train.judge_every=3"],  # state inside the graph
+    ["adapt.epsilon=0.001", "train.accumulate=2"],  # a plan that only the host can solve
+    ["adapt.method=voting", "model.standardise=true", "model.fusion=continuous"],
+    ["adapt.method=none"],
+]
 
 
 @pytest.mark.parametrize(
@@ -79,15 +85,7 @@ def test_replayed_training_is_plain_training(job_in, reference, tmp_path, name):
     assert_replayed_alike(job, *replayed_jobs(ALONE, [job]), reference(name))
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        ["adapt.class_shares=estimate", "adapt.strictness=0.5", "train.judge_every=3"],  # state inside the graph
-        ["adapt.epsilon=0.001", "train.accumulate=2"],  # a plan that only the host can solve
-        ["adapt.method=voting", "model.standardise=true", "model.fusion=continuous"],
-        ["adapt.method=none"],
-    ],
-)
+@pytest.mark.parametrize("settings", VARIANTS)
 def test_each_checkpoint_holds_its_own_step_although_the_next_has_begun(job_in, tmp_path, settings):
     plain, job = (job_in(tmp_path / name, "frozen", "run.checkpoint_minutes=0", *settings) for name in ("plain", "job"))
     expected = plain.folder, layouts.recorded(plain)

@@ -190,3 +190,10 @@ class Model:
         from novadist.storage.paths import as_path
 
         return evaluate(self._recogniser, dataset if isinstance(dataset, Dataset) else Dataset(as_path(dataset)), split)
+
+    @explaining_disk_errors()
+    def export(self, file: PathLike, like: str | None = None, precision: str = "int8") -> None:
+        """Write a new ONNX file, as `novadist export` does. The weights are read again from the model's folder."""
+        from novadist.inference.exporting.export import export
+
+        export(self._recogniser._folder, Path(file), like, precision)

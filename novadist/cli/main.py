@@ -33,6 +33,7 @@ COMMANDS = {
     "evaluate": Command("score a model on a labelled dataset", "models"),
     "predict": Command("predict the emotion in audio files", "models"),
     "suggest": Command("list the target clips most worth labelling", "labelling"),
+    "export": Command("write a model as one ONNX file, which runs without PyTorch", "export"),
     "doctor": Command("check the GPUs, network and storage of this machine or of a cluster", "doctor"),
     "demo": Command("run the whole job on synthetic audio", "runs"),
 }

@@ -28,7 +28,7 @@ def sum_by(rows: Tensor, group: Tensor, groups: int) -> Tensor:
 
 
 def pooled_length(length: Count, size: int) -> Count:
-    return -(-length // size)
+    return (length + size - 1) // size  # not by negation, since ONNX rounds a quotient towards zero
 
 
 @dataclass(frozen=True)

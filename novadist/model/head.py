@@ -87,7 +87,7 @@ class Head(nn.Module):
         norm = geometry.bound(raw_norm)
         tangent, at_rim = projected * (norm / raw_norm), geometry.at_rim(norm)
 
-        codes, error, alpha = spans.clip_index[:0], tangent.new_zeros(len(tangent)), tangent.new_ones(1)
+        codes, error, alpha = spans.clip_index[:0], tangent.new_zeros(tangent.shape[0]), tangent.new_ones(1)
         if self.codebook is not None:
             tokens, codes, error, squared_difference = self.codebook(tangent, norm)
             tangent = self.fusion(tangent, norm, tokens, squared_difference)

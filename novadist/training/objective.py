@@ -93,7 +93,7 @@ class Objective:
         figures |= {"rim_share": rim_counts[1] / frames, **method_metrics}
         figures |= {"codes_in_use": (code_counts > 0).sum(), "alpha": alpha}
         self._names = list(figures)
-        values = [value.detach().double()[None] for value in figures.values()]
+        values = [torch.stack(list(figures.values())).detach().double()]
         if target.total:
             values.append(_bincount(target.logits.argmax(1), classes).double() / target.total)
         return torch.autograd.grad(loss, rows)[0], torch.cat(values)

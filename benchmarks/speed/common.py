@@ -1,13 +1,20 @@
 """What the speed benchmarks share: their data, fresh processes, and how a figure is printed."""
 
+import csv
+import json
 import multiprocessing
+import os
 import resource
+import shlex
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +31,11 @@ from novadist.training.job import Job, plan_job
 
 BASE = "facebook/wav2vec2-base-960h"
 RATE = 16_000
+CLASSES = ("anger", "disgust", "fear", "happy", "sadness")
+MIXTURE = {"target": 300, "source": 700}
+COUNTS, QUICK_CLIPS = {"mixed": 1000, "short": 200, "long": 50}, 10
+SECONDS = {"short": (0.3, 0.95), "long": (10, 30)}
+NOVADIST, PROGRAMS = (sys.executable, "-m", "novadist"), Path(__file__).parent / "programs"
 
 
 def device() -> torch.device:
@@ -52,57 +64,116 @@ class Row(NamedTuple):
     ours: str
     peer: str
     result: str
+    share: str = ""
+    """Of the matrix peak."""
 
 
 @dataclass(frozen=True)
 class Setup:
-    source_manifest: Path
-    target_manifest: Path
+    source: Path
+    targets: tuple[Path, ...]
     work: Path
-    repeats: int
+    repeats: int = 2
     encoder: str = BASE
+    peers: Path = Path()
+    """The peers' virtual environment."""
+    peer_clips: int | None = None
+    quick: bool = False
+
+    def size(self, clips: int) -> int:
+        return min(clips, QUICK_CLIPS) if self.quick else clips
+
+    def results(self, part: str) -> Path:
+        return self.work / ("quick-results" if self.quick else "results") / part
+
+    def kept(self, part: str, name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
+        """What `measure` gives, as JSON has it. It runs only if that is not yet among the part's results."""
+        file = self.results(part) / f"{name}.json"
+        if not file.exists():
+            found = json.dumps(measure(*arguments))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(found)
+        return json.loads(file.read_text())
+
+    def made(self, name: str, make: Callable[[Path], object]) -> Path:
+        """The folder `name` in WORK. It appears only once `make` has filled it."""
+        folder = self.work / name
+        if not folder.exists():
+            make(draft := self.emptied(f"{name}-draft"))
+            draft.rename(folder)
+        return folder
+
+    def emptied(self, name: str) -> Path:
+        shutil.rmtree(self.work / name, ignore_errors=True)
+        (self.work / name).mkdir(parents=True)
+        return self.work / name
 
     def files(self, name: str) -> list[Path]:
-        return [Path(record.file) for record in list_source(getattr(self, f"{name}_manifest")).records]
+        manifests = [self.source] if name == "source" else self.targets
+        return [Path(record.file) for manifest in manifests for record in list_source(manifest).records]
+
+    def clips(self, name: str, count: int) -> Path:
+        """A folder of `mixed` files, or of speech cut and joined into `short` or `long` ones. No name gives a label."""
+        random, count = np.random.default_rng(0), self.size(count)
+
+        def mix(folder: Path) -> None:
+            drawn = [np.resize(random.permutation(self.files(domain)), size) for domain, size in MIXTURE.items()]
+            for number, file in enumerate(random.permutation(np.concatenate(drawn))[:count]):
+                shutil.copyfile(file, folder / f"{number:04}{file.suffix}")
+
+        def cut(folder: Path) -> None:
+            target = self.dataset("target")
+            speech = np.concatenate([target.read(row) for row in random.permutation(len(target))[:500]])
+            for number, seconds in enumerate(random.uniform(*SECONDS[name], count)):
+                clip = speech[random.integers(len(speech) - 30 * RATE) :][: int(seconds * RATE)]
+                soundfile.write(folder / f"{number:04}.wav", clip, RATE)
+
+        return self.made(f"{name}-{count}-files", mix if name == "mixed" else cut)
+
+    def prepared(self, name: str, audio: Callable[[], Path], **options: Any) -> Dataset:
+        folder = self.work / name
+        return Dataset(folder) if (folder / "dataset.json").exists() else novadist.prepare(audio(), folder, **options)
 
     def dataset(self, name: str) -> Dataset:
-        """source or target, or real audio cut or joined into `short` (under 1 s) or `long` (10 to 30 s) clips."""
-        folder = self.work / name
-        if (folder / "dataset.json").exists():
-            return Dataset(folder)
-        if name in ("source", "target"):
-            return novadist.prepare(getattr(self, f"{name}_manifest"), folder)
-        target, random = self.dataset("target"), np.random.default_rng(0)
-        speech = np.concatenate([target.read(row) for row in range(len(target))])
-        count, low, high = (200, 0.3, 0.95) if name == "short" else (20, 10, 30)
-        for number, seconds in enumerate(random.uniform(low, high, count)):
-            path = self.work / f"{name}-audio" / target.classes[number % 5] / f"{number}.wav"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            soundfile.write(path, speech[random.integers(len(speech) - 30 * RATE) :][: int(seconds * RATE)], RATE)
-        return novadist.prepare(self.work / f"{name}-audio", folder, segment_seconds=30)
+        """source, target, short or long. Labels do not change the time, so the classes are assigned in turn."""
+
+        def manifest() -> Path:
+            files = sorted(self.clips(name, COUNTS[name]).iterdir()) if name in SECONDS else self.files(name)
+            with (self.work / f"{name}.csv").open("w") as file:
+                csv.writer(file).writerows([("path", "label"), *zip(files, cycle(CLASSES))])
+            return Path(file.name)
+
+        return self.prepared(f"quick-{name}" if self.quick and name in SECONDS else name, manifest, segment_seconds=30)
 
     def job(self, *overrides: str, source: str = "source", target: str = "target", clips: tuple[int, int]) -> Job:
         """A `paper` run in a new folder, with an empty cache, on a few random clips of each dataset."""
-        shutil.rmtree(self.work / "runs", ignore_errors=True)
-        (self.work / "runs").mkdir()
-        folder = tempfile.mkdtemp(dir=self.work / "runs")
-        small = self._sample(source, clips[0]), self._sample(target, clips[1])
+        folder = tempfile.mkdtemp(dir=self.emptied("runs"))
+        small = self.sample(source, clips[0]).path, self.sample(target, clips[1]).path
         paths = [f"data.source={small[0]}", f"data.target={small[1]}", f"run.dir={folder}", f"data.cache_dir={folder}"]
         quiet = ["run.epoch_checkpoint_seconds=1e9", "run.checkpoint_minutes=1e9", "data.max_seconds=30"]
         job = plan_job(load_config("paper", [f"encoder.name={self.encoder}", *paths, *quiet, *overrides]))
         return replace(job, saves_model=False)
 
-    def _sample(self, name: str, count: int) -> Path:
-        folder, dataset = self.work / f"{name}-{count}", self.dataset(name)
-        if not (folder / "dataset.json").exists():
-            audio = self.work / f"{name}-{count}-audio"
+    def sample(self, name: str, count: int) -> Dataset:
+        def write(folder: Path) -> None:
+            dataset = self.dataset(name)
             for number, row in enumerate(np.resize(np.random.default_rng(0).permutation(len(dataset)), count)):
-                # Assigned to the classes in turn, so that a few clips cover all five. Labels do not change the time.
-                path = audio / dataset.classes[number % 5] / f"{number}.wav"
-                path.parent.mkdir(parents=True, exist_ok=True)
+                path = folder / CLASSES[number % 5] / f"{number}.wav"
+                path.parent.mkdir(exist_ok=True)
                 soundfile.write(path, dataset.read(row), RATE)
-            novadist.prepare(audio, folder, segment_seconds=30)
-        return folder
+
+        return self.prepared(f"{name}-{count}", lambda: self.made(f"{name}-{count}-audio", write), segment_seconds=30)
+
+
+def timed(*command: object, cwd: Path | None = None, **variables: object) -> dict[str, Any]:
+    """A whole process's `seconds`, beside the JSON object in its last line of output, if there is one."""
+    words, environment = list(map(str, command)), os.environ | {key: str(value) for key, value in variables.items()}
+    started = time.perf_counter()
+    ended = subprocess.run(words, capture_output=True, text=True, cwd=cwd, env=environment)
+    seconds, last = time.perf_counter() - started, ended.stdout.strip().rpartition("\n")[2]
+    if ended.returncode:
+        raise RuntimeError(f"{shlex.join(words)} ended with status {ended.returncode}:\n{ended.stderr[-2000:]}")
+    return (json.loads(last) if last.startswith("{") else {}) | {"seconds": seconds}
 
 
 def _with_peak_memory(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:

@@ -1,7 +1,5 @@
 """More workers, more clips, and the time before the first step."""
 
-import json
-import shutil
 import subprocess
 import sys
 import time
@@ -14,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.scale import repeated
 from benchmarks.speed.common import Row, Setup, in_fresh_process, median_and_range, seconds_of
 from benchmarks.speed.training import StopTiming, audio_seconds, batch_rows
 from novadist.adaptation import transport as prototypes
 from novadist.adaptation.methods import nova
 from novadist.collectives import Collectives
-from novadist.data.index import read_index, write_index
 from novadist.progress import Progress
 from novadist.training import inputs
 from novadist.training.config import load_config
@@ -116,16 +114,6 @@ def starting(setup: Setup) -> Iterator[Row]:
     yield Row(work, median_and_range(ours, " s"), median_and_range(bare, " s"), later)
 
 
-def _repeated(dataset: Path, rows: int) -> Path:
-    """A dataset whose index lists the clips of a small one over and over."""
-    folder = dataset.with_name(f"{dataset.name}-as-{rows}")
-    if not folder.exists():
-        described = json.loads((shutil.copytree(dataset, folder) / "dataset.json").read_text())
-        write_index(folder, read_index(dataset, described["clips"]).take(np.arange(rows) % described["clips"]))
-        (folder / "dataset.json").write_text(json.dumps(described | {"clips": rows, "fingerprint": f"{rows}"}))
-    return folder
-
-
 def _training_seconds(overrides: list[str]) -> float:
     return seconds_of(train, plan_job(load_config("default", overrides)), Collectives())
 
@@ -140,27 +128,26 @@ def growth(setup: Setup) -> Iterator[Row]:
 
     def overrides(rows: int) -> list[str]:
         (job.folder / str(rows)).mkdir()
-        data = _repeated(job.datasets[0].path, rows)
         paths = [
-            f"data.source={data}",
-            f"data.target={data}",
+            f"data.source={job.datasets[0].path}",
+            f"data.target={repeated(job.datasets[1].path, rows, setup.work)}",
             f"data.cache_dir={job.folder}",
             f"run.dir={job.folder / str(rows)}",
         ]
-        return [*paths, "encoder.name=whisper-tiny", "encoder.layers=1", "train.epochs=5"]
+        return [*paths, "encoder.name=whisper-tiny", "encoder.layers=1"]
 
     for rows in (1000, 10_000):
         figures.append(in_fresh_process(_training_seconds, overrides(rows)))
     shown = [f"{seconds:.1f} s, {peak:.2f} GiB" for seconds, peak in figures]
     yield Row(
-        "A 5-epoch default run on one Whisper-tiny layer: 10,000 clips against 1,000",
+        "A default run on one Whisper-tiny layer: 10,000 target clips against 1,000",
         shown[1],
         shown[0],
         f"{figures[1][0] / figures[0][0]:.1f}x the time",
     )
     (planning, seeking), peak = in_fresh_process(_plan_and_seek, overrides(10_000_000))
     yield Row(
-        "Source and target of 10 million rows each",
+        "A target of 10 million rows",
         f"checked in {planning:.1f} s, {peak:.1f} GiB",
         "",
         f"any step's batch in {seeking:.1f} s",

@@ -1,4 +1,4 @@
-"""Training beside the peer, in seconds of real audio for each second.
+"""Training beside the peer with batches of like length, in seconds of real audio for each second.
 
 A timed epoch is one prototype refresh and one pass over the same source clips: one step on a CPU, up to 20 on a GPU.
 """
@@ -24,6 +24,7 @@ from benchmarks.speed.common import (
     ratio,
     seconds_of,
 )
+from benchmarks.speed.peaks import name_of, share
 from benchmarks.speed.peer import PaddedEncoder, Peer, padded_audio
 from novadist.collectives import Collectives
 from novadist.data.clips import Windows
@@ -87,9 +88,9 @@ def _bucket(dataset: Dataset, size: int, number: int, count: int) -> np.ndarray:
     return dataset.column("samples").argsort()[(len(dataset) - size) * (number + 1) // (count + 1) :][:size]
 
 
-def peer_epochs(job: Job, count: int, full_datasets: list[Dataset] | None) -> list[float]:
-    """With `full_datasets`, each batch is a bucket of their clips, all of similar length."""
-    datasets, size, encoder = full_datasets or job.datasets, job.config.train.batch_size, _padded_encoder(job)
+def peer_epochs(job: Job, count: int, datasets: list[Dataset]) -> list[float]:
+    """Each batch is a bucket of clips of like length, from the whole `datasets`."""
+    size, encoder = job.config.train.batch_size, _padded_encoder(job)
     ready = cache(lambda domain, *rows: padded_audio([datasets[domain].read(row) for row in rows]))
     readers = [lambda rows, domain=domain: encoder(ready(domain, *rows)) for domain in range(2)]
     peer, labels = Peer(job.encoder.width, *readers, encoder), torch.arange(len(datasets[0])) % 5
@@ -103,27 +104,16 @@ def peer_epochs(job: Job, count: int, full_datasets: list[Dataset] | None) -> li
     run([[rows[:2] for rows in batch_rows(job, 0)]])
     speeds, steps = [], job.steps_per_epoch
     for epoch in range(count):
-        batches = _epoch_rows(job, epoch + 1)
-        if full_datasets:
-            batches = [
-                [_bucket(d, size, epoch + count * i, count * steps) for d in full_datasets] for i in range(steps)
-            ]
+        batches = [[_bucket(each, size, epoch + count * i, count * steps) for each in datasets] for i in range(steps)]
         if on_gpu():  # so that its audio is ready, and cuDNN has its plans for these very shapes
             run(batches)
         speeds.append(sum(audio_seconds(datasets, rows) for rows in batches) / seconds_of(run, batches))
     return speeds
 
 
-def matrix_peak() -> float:
-    """FLOP/s of a large product on the whole device."""
-    size = 8192 if on_gpu() else 3072
-    matrix = torch.randn(size, size, device=device()).to(precision())
-    return 2 * size**3 / min(seconds_of(torch.mm, matrix, matrix.T) for _ in range(8))
-
-
 def compare(setup: Setup, title: str, *overrides: str, rounds: int = 1, data: str | None = None, size: int = 16) -> Row:
-    names = {"source": data, "target": data} if data else {}
-    found: dict[str, list[float]] = {"ours": [], "peer": [], "bucketed": []}
+    names = {"source": data or "source", "target": data or "target"}
+    found: dict[str, list[float]] = {"ours": [], "peer": []}
     clips = (20 * size, 8 * size) if on_gpu() and data != "long" else (size, size * (1 if data else 3))
     memory = dict.fromkeys(found, 0.0)
     for _ in range(rounds):
@@ -131,33 +121,24 @@ def compare(setup: Setup, title: str, *overrides: str, rounds: int = 1, data: st
         # On a GPU our first epochs also record their graphs, so more are timed.
         sides = {
             "ours": (our_epochs, job, setup.repeats * (4 if on_gpu() else 1)),
-            "peer": (peer_epochs, job, setup.repeats, None),
+            "peer": (peer_epochs, job, setup.repeats, list(map(setup.dataset, names.values()))),
         }
-        if not data:
-            sides["bucketed"] = (peer_epochs, job, setup.repeats, [setup.dataset("source"), setup.dataset("target")])
         for side, call in sides.items():
             speeds, peak = in_fresh_process(*call)
             found[side] += speeds
             memory[side] = max(memory[side], peak)
-    ours, peer, bucketed = (
-        f"{median_and_range(found[side])}, {memory[side]:.1f} GiB" if found[side] else "" for side in found
-    )
-    result = ratio(found["ours"], found["peer"])
-    if bucketed:
-        peer, result = f"{peer}; bucketed {bucketed}", f"{result}; {ratio(found['ours'], found['bucketed'])} bucketed"
-    if not overrides and not data:
-        # Each frame takes 2 FLOP a weight forward and 4 backward, and a source frame 2 more in the refresh.
-        config, rows = job.encoder.config, list(map(np.concatenate, zip(*_epoch_rows(job, 1), strict=True)))
-        weights = job.encoder.depth * (4 * job.encoder.width + 2 * config["intermediate_size"]) * job.encoder.width
-        source_fraction = audio_seconds(job.datasets[:1], rows[:1]) / audio_seconds(job.datasets, rows)
-        peak = matrix_peak()
-        used = np.median(found["ours"]) * 50 * weights * (6 + 2 * source_fraction) / peak
-        result += f"; {used:.0%} of the {peak / 1e9:,.0f} GFLOP/s peak"
-    return Row(title, ours, peer, result)
+    # A frame goes forward once and backward at twice that cost. A source frame goes forward again in the refresh.
+    rows = list(map(np.concatenate, zip(*_epoch_rows(job, 1), strict=True)))
+    passes = 3 + audio_seconds(job.datasets[:1], rows[:1]) / audio_seconds(job.datasets, rows)
+    used = share(setup, job.encoder, passes * np.median(found["ours"]), name_of(precision()))
+    cells = (f"{median_and_range(found[side])}, {memory[side]:.1f} GiB" for side in found)
+    return Row(title, *cells, ratio(found["ours"], found["peer"]), used)
 
 
 def fine_tuning(setup: Setup) -> Iterator[Row]:
-    yield compare(setup, "Fine-tuning wav2vec2-base, 16 + 16 clips", rounds=2)
+    for size in (5,) if setup.quick else (16, 128) if on_gpu() else (16,):
+        title = f"Fine-tuning wav2vec2-base, {size} + {size} clips, in seconds of audio a second"
+        yield compare(setup, title, rounds=2 if size == 16 else 1, size=size)
 
 
 def architectures(setup: Setup) -> Iterator[Row]:

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from benchmarks.speed.peaks import name_of, share
 from benchmarks.speed.whisper_peers import fastest, fastest_alone, starter_encoder
 from novadist.collectives import Collectives
 from novadist.data.dataset import Dataset
+from novadist.encoders.int8 import Int8Linear
 from novadist.inference.prediction import NON_SPEECH, SILENCE
 from novadist.inference.saved import model_folder, read_model_description
 from novadist.training.trainer import train
@@ -65,10 +65,11 @@ def _one_at_a_time(model: object, folder: Path) -> dict[str, Any]:
     loaded, files = novadist.load(model), sorted(folder.iterdir())
     loaded.predict(files[0])
     seconds = np.median([seconds_of(loaded.predict, file) for file in files])
-    return {"seconds": seconds, "precision": name_of(loaded._recogniser.encoder.precision)}
+    encoder = loaded._recogniser.encoder
+    in_int8 = any(isinstance(layer, Int8Linear) for layer in encoder.modules())
+    return {"seconds": seconds, "precision": "int8" if in_int8 else name_of(encoder.precision)}
 
 
-@cache
 def alone(setup: Setup, part: str, model: object) -> dict[str, Any]:
     """Single clips, and the model's precision. Rows ask for this first, so the weights are in the system's cache."""
     folder = setup.clips("mixed", SINGLE_CLIPS)

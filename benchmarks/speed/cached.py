@@ -1,6 +1,6 @@
 """Commands with a full feature cache, beside the same commands with an empty one. The encoder's clips are counted."""
 
-import csv
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,29 +16,30 @@ CLIPS, ANSWERS = 150, 5
 
 
 def _both_ways(setup: Setup, dataset: Dataset, suggested: int) -> dict[str, list[dict[str, Any]]]:
-    """The full cache holds only what the first default run left."""
+    """Each command's run with an empty cache, and with the cache that a default run left."""
     folder = setup.emptied("runs")
+    cache, labels = folder / "cache", folder / "labels.csv"
 
-    def run(cache: str, *words: object) -> dict[str, Any]:
-        return timed(sys.executable, PROGRAMS / "counting.py", *words, NOVADIST_CACHE=folder / f"{cache}-cache")
+    def run(*words: object) -> dict[str, Any]:
+        return timed(sys.executable, PROGRAMS / "counting.py", *words, NOVADIST_CACHE=cache)
 
     def train(name: str, *words: str) -> dict[str, Any]:
         paths = f"data.target={dataset.path}", f"run.dir={folder / name}"
-        return run("full", "train", *paths, "cluster.launcher=inprocess", *words)  # Ray's workers could not be counted
-
-    def answer(file: Path) -> None:
-        rows = csv.DictReader(file.read_text("utf-8-sig").splitlines())
-        answers = [(row["path"], Path(row["path"]).parent.name) for row in rows]
-        with file.open("w") as opened:
-            csv.writer(opened).writerows([("path", "label"), *answers])
+        return run("train", *paths, "cluster.launcher=inprocess", *words)  # Ray's workers could not be counted
 
     found = {"A default run": [train("first"), train("second")]}
-    found["`evaluate`"] = [run(cache, "evaluate", folder / "first", dataset.path) for cache in ("evaluate", "full")]
-    run("full", "suggest", folder / "first", dataset.path, "-n", ANSWERS, "-o", folder / "labels.csv")
-    answer(folder / "labels.csv")
-    train("labelled", f"data.labels={folder / 'labels.csv'}")
-    words = "suggest", folder / "labelled", dataset.path, "-n", suggested
-    return found | {"A later round of `suggest`": [run(cache, *words) for cache in ("suggest", "full")]}
+    paths = dataset.index["path"].to_pylist()[:: len(dataset) // ANSWERS]
+    labels.write_text("path,label\n" + "".join(f"{path},{Path(path).parent.name}\n" for path in paths))
+    train("labelled", f"data.labels={labels}")
+    commands = {
+        "`evaluate`": ("evaluate", folder / "first", dataset.path),
+        "A later round of `suggest`": ("suggest", folder / "labelled", dataset.path, "-n", suggested),
+    }
+    again = {title: run(*words) for title, words in commands.items()}
+    for title, words in commands.items():
+        shutil.rmtree(cache)
+        found[title] = [run(*words), again[title]]
+    return found
 
 
 def cached(setup: Setup) -> Iterator[Row]:

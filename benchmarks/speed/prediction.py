@@ -102,13 +102,11 @@ def single(setup: Setup) -> Iterator[Row]:
 
 
 def features(setup: Setup) -> Iterator[Row]:
-    """No command only encodes. The lightest is a run of one step that does not adapt."""
+    """The lightest command that fills the cache is `predict` on the prepared clips."""
     folder, used = setup.clips("mixed", COUNTS["mixed"]), alone(setup, "single", "starter")["precision"]
-    dataset, scratch = voiced(setup, folder), setup.emptied("runs")
-    words = f"data.target={dataset.path}", f"run.dir={scratch / 'run'}", "cluster.launcher=inprocess"
-    command = *NOVADIST, "train", *words, "train.max_steps=1", "adapt.method=none"
-    ours = setup.kept("features", "train", lambda: timed(*command, NOVADIST_CACHE=scratch / "cache"))["seconds"]
-    count = len(set(dataset.index["path"].to_pylist()))
+    dataset, cache = voiced(setup, folder), setup.emptied("empty-cache")
+    run = setup.kept("features", "predict", lambda: predicted(setup, "starter", dataset.path, NOVADIST_CACHE=cache))
+    ours, count = run["seconds"], len(run["labels"])
     seconds, peer = fastest(setup, "mixed", count)
     used = share(setup, starter_encoder(), voiced_seconds(setup, folder) / ours, used)
     yield Row(f"Default features of {count:,} mixed clips", f"{ours:.1f} s", peer, f"{seconds / ours:.2f}x", used)

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from benchmarks.speed.common import COUNTS, NOVADIST, PROGRAMS, Row, Setup, timed
 from benchmarks.speed.peaks import share
-from benchmarks.speed.prediction import agreement, starter_run, voiced_seconds, with_emotion
+from benchmarks.speed.prediction import agreement, predicted, starter_run, voiced_seconds, with_emotion
 from benchmarks.speed.whisper_peers import starter_encoder
 
 
@@ -38,8 +38,11 @@ def export(setup: Setup) -> Iterator[Row]:
         f"{run['seconds'] / ours['seconds']:.2f} times as long",
         share(setup, starter_encoder(), voiced_seconds(setup, folder) / run["seconds"], "int8"),
     )
-    voices, every = (agreement(labels, run["labels"]) for labels in (with_emotion(ours["labels"]), ours["labels"]))
-    yield Row("Its labels", "", "", f"the same on {voices} clips that `predict` gives an emotion; {every} in all")
+    plain = setup.kept("export", "no detector", predicted, setup, "starter", folder, "--no-detect-voice")
+    for command, found in (("predict", ours), ("predict --no-detect-voice", plain)):  # the file has no detector
+        voices, every = (agreement(each, run["labels"]) for each in (with_emotion(found["labels"]), found["labels"]))
+        same = f"the same on {voices} clips that get an emotion; {every} in all"
+        yield Row(f"Its labels, against `{command}`", "", f"{found['seconds']:.1f} s", same)
     install = sum(installed_files("onnxruntime").values())
     sizes = f"file {run['bytes'] / 1e6:.0f} MB, written in {run['writing']:.0f} s; install {install / 1e6:.0f} MB"
     yield Row("Its size", "", "", sizes)

@@ -28,7 +28,6 @@ from benchmarks.speed.peaks import name_of, share
 from benchmarks.speed.whisper_peers import fastest, fastest_alone, starter_encoder
 from novadist.collectives import Collectives
 from novadist.data.dataset import Dataset
-from novadist.encoders.int8 import Int8Linear
 from novadist.inference.prediction import NON_SPEECH, SILENCE
 from novadist.inference.saved import model_folder, read_model_description
 from novadist.training.trainer import train
@@ -66,8 +65,7 @@ def _one_at_a_time(model: object, folder: Path) -> dict[str, Any]:
     loaded.predict(files[0])
     seconds = np.median([seconds_of(loaded.predict, file) for file in files])
     encoder = loaded._recogniser.encoder
-    in_int8 = any(isinstance(layer, Int8Linear) for layer in encoder.modules())
-    return {"seconds": seconds, "precision": "int8" if in_int8 else name_of(encoder.precision)}
+    return {"seconds": seconds, "precision": "int8" if encoder.int8 else name_of(encoder.precision)}
 
 
 def alone(setup: Setup, part: str, model: object) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from unittest.mock import Mock
 
 import pytest
 
+from novadist.collectives import Collectives
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
 from novadist.preparation import workspace
@@ -19,7 +20,8 @@ from novadist.runtime.launch import launch
 from novadist.storage import s3
 from novadist.storage.s3 import S3Path, StoreError
 from tests.runtime.runs import PAPER, assert_identical, job_of, stop_after, trained
-from tests.training.test_cache import frames_of
+from tests.training.helpers import prepared, rows_of
+from tests.training.test_cache import GAINED_WINDOWS, encoded_for, frames_of
 
 FAILURES = ["503", "403", "reset", "200 with an error"]
 OLD, NEW = b"old" * 1000, b"new" * 1000
@@ -254,6 +256,15 @@ def test_damaged_features_on_the_store_are_computed_again_and_replaced(faulty, s
     monkeypatch.setenv("NOVADIST_CACHE", str(tmp_path / "another machine"))
     assert frames_of(job)[0].equal(expected)
     assert faulty.stored == [(key, sound[key])]
+
+
+def test_another_machine_encodes_only_the_clips_that_the_store_lacks(faulty, small_run, corpora, tmp_path, monkeypatch):
+    keys = small_run(tmp_path / "run", "data.cache_dir=s3://test/cache")
+    frames_of(job_of(PAPER, [*keys, f"data.source={prepared(tmp_path / 'smaller', rows_of(corpora, 'bursts')[5:])}"]))
+    monkeypatch.setenv("NOVADIST_CACHE", str(tmp_path / "another machine"))
+    frames, encoded = encoded_for(Collectives(), [job_of(PAPER, keys)])
+    assert encoded == GAINED_WINDOWS
+    assert frames.allclose(frames_of(job_of(PAPER, [*keys, "data.cache_limit_gb=0"]))[0], atol=1e-5)
 
 
 def test_a_store_that_takes_no_features_is_named_and_ends_no_run(faulty, small_run, tmp_path):

@@ -13,14 +13,17 @@ import torch
 
 from novadist.collectives import Collectives
 from novadist.data.clips import Clips
+from novadist.encoders.encoder import Encoder
 from novadist.progress import ignore
 from novadist.runtime.logs import notices_to
 from novadist.training import caching
 from novadist.training.inputs import Inputs
 from tests.ranks import on_ranks
 from tests.runtime.runs import PAPER, assert_same_losses, job_of, trained
+from tests.training.helpers import prepared, rows_of
 
 CLIPS = 75
+GAINED_WINDOWS = 7  # of the first five bursts, two of which are over data.max_seconds
 
 
 def chunks_in(folder):
@@ -201,3 +204,21 @@ def test_a_run_on_half_a_cache_is_the_run_on_a_full_one(small_run, tmp_path, cap
     size = sum(map(len, chunks_in(tmp_path / "full-cache").values()))
     assert_same_losses(run("half", f"data.cache_limit_gb={0.6 * size / 1e9:.12f}"), expected)
     assert re.search(rf"The feature cache holds [1-9]\d of {CLIPS} clips", capsys.readouterr().err)
+
+
+def encoded_for(ranks, jobs):
+    """The frames, and how many windows filling the cache and reading it have encoded."""
+    seen, front = [], Encoder.front
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Encoder, "front", lambda self, windows: seen.append(len(windows)) or front(self, windows))
+        return frames_of(jobs[ranks.rank], ranks)[0], sum(seen)
+
+
+def test_two_nodes_encode_only_the_clips_that_a_dataset_has_gained(full, job_with, corpora, tmp_path):
+    smaller = prepared(tmp_path / "smaller", rows_of(corpora, "bursts")[5:])
+    caches = [f"data.cache_dir={tmp_path / name}" for name in ("first", "second")]
+    on_ranks(2, encoded_for, [job_with(cache, f"data.source={smaller}") for cache in caches])
+    results = on_ranks(2, encoded_for, [job_with(cache) for cache in caches])
+    assert sum(encoded for _, encoded in results) == GAINED_WINDOWS
+    for frames, _ in results:
+        assert_same(frames, full)

@@ -47,6 +47,12 @@ class FeatureCache(Chunks):
     def _elsewhere(self) -> Located:
         return Located(self._catalogue, listed_clips(self.dataset), own_entry=False)
 
+    def expect(self, chunks: list[int]) -> None:
+        """Before computing these. The encoder is loaded only if they seem to need it, and then shows if they do."""
+        if not all(self._elsewhere.found[self.rows(chunk)].all() for chunk in chunks):
+            self.extractor.load()
+            del self._elsewhere
+
     def publish(self) -> None:
         """Let other datasets find their clips in this entry."""
         if self._catalogue.lacks(self.folder.name) and any(map(self.has, range(len(self.sizes)))):

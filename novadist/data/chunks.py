@@ -18,7 +18,7 @@ import numpy as np
 
 from novadist.data.options import DataOptions
 from novadist.storage.files import atomic
-from novadist.storage.paths import filesystem
+from novadist.storage.paths import AnyPath, filesystem
 
 CHUNK_CLIPS = 32
 # The cache leaves this fraction of the available disk space free.
@@ -69,7 +69,8 @@ class Chunks:
     def available(self) -> np.ndarray:
         """The same for all chunks, on the disk or in the store."""
         found = np.zeros(len(self.sizes), dtype=bool)
-        for folder in filter(None, (self.folder, self.store)):
+        folders: list[AnyPath] = [self.folder, self.store] if self.store else [self.folder]
+        for folder in folders:
             with suppress(OSError):
                 if listed := filesystem(folder).file_sizes(folder):
                     found |= self.sizes == [listed.get(_file_name(chunk), 0) for chunk in range(len(found))]

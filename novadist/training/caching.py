@@ -113,8 +113,8 @@ class CachePlan:
 
         # With a store, most chunks may need neither the audio nor the encoder.
         has_store = self.job.config.data.cache_store
-        if chunks and not has_store:
-            self.caches[0].extractor.load()
+        for position, cache in enumerate([] if has_store else self.caches):
+            cache.expect([chunk for dataset, chunk in chunks if dataset == position])
         try:
             ahead = repeat(None) if has_store else prefetched(read, chunks)
             for (dataset, chunk), audio in zip(chunks, ahead, strict=False):

@@ -13,6 +13,7 @@ import torch
 
 from novadist.collectives import Collectives
 from novadist.data.clips import Clips
+from novadist.data.dataset import Dataset
 from novadist.encoders.encoder import Encoder
 from novadist.progress import ignore
 from novadist.runtime.logs import notices_to
@@ -206,6 +207,15 @@ def test_a_run_on_half_a_cache_is_the_run_on_a_full_one(small_run, tmp_path, cap
     assert re.search(rf"The feature cache holds [1-9]\d of {CLIPS} clips", capsys.readouterr().err)
 
 
+def test_clips_that_another_entry_holds_need_neither_encoder_nor_audio(full, job_with, corpora, tmp_path, monkeypatch):
+    shutil.copytree(full.cache, tmp_path / "cache")
+    job = job_with(f"data.source={prepared(tmp_path / 'reversed', rows_of(corpora, 'bursts')[:4:-1])}")
+    monkeypatch.setattr(Inputs, "load_encoder", lambda _: pytest.fail("the encoder was loaded"))
+    monkeypatch.setattr(Dataset, "_request", lambda *_: pytest.fail("audio was read"))
+    frames_of(job)
+    assert len(chunks_in(tmp_path / "cache")) == len(full.chunks) + 2
+
+
 def encoded_for(ranks, jobs):
     """The frames, and how many windows filling the cache and reading it have encoded."""
     seen, front = [], Encoder.front
@@ -214,6 +224,7 @@ def encoded_for(ranks, jobs):
         return frames_of(jobs[ranks.rank], ranks)[0], sum(seen)
 
 
+@pytest.mark.slow
 def test_two_nodes_encode_only_the_clips_that_a_dataset_has_gained(full, job_with, corpora, tmp_path):
     smaller = prepared(tmp_path / "smaller", rows_of(corpora, "bursts")[5:])
     caches = [f"data.cache_dir={tmp_path / name}" for name in ("first", "second")]

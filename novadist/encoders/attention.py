@@ -30,11 +30,11 @@ def attend(
     qkv: Tensor, spans: Spans, bias: GatedBias | None, dropout_p: float, tail: Tensor | ShortTail | None = None
 ) -> Tensor:
     """`tail` (2, heads, window, head width) holds Whisper's keys and values for the silence after a clip."""
-    if isinstance(tail, ShortTail):
-        return looped_attention_with_short_tail(qkv, spans, tail)
-    if tail is not None:
+    if isinstance(tail, Tensor):
         attention = padded_attention_with_tail if qkv.is_cuda else looped_attention_with_tail
         return attention(qkv, spans, tail, dropout_p)
+    if tail is not None:
+        return looped_attention_with_short_tail(qkv, spans, tail)
     if not qkv.is_cuda:
         return looped_attention(qkv, spans, bias, dropout_p)
     if qkv.dtype == torch.bfloat16 and qkv.shape[-1] in range(8, 129, 8) and bias is None and _has_flash(qkv.device):

@@ -97,7 +97,7 @@ def convert_weights(pretrained: dict[str, Tensor], encoder: Encoder) -> dict[str
 
 def _read_weights(folder: Path, model_type: str) -> dict[str, Tensor]:
     """Under the names of transformers' model without a head. Files are mapped, so unused layers cost nothing."""
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for file in weight_files(folder):
         if file.suffix == ".safetensors":
             weights |= load_file(file)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from novadist.audio.segments import SAMPLE_RATE
 from novadist.data.clips import Clips, Windows
 from novadist.runtime.resources import Node, WorkerResources
+from novadist.training.engines import encoder_parameters
 from novadist.training.job import Job
 
 # Measured, in seconds of audio for each second, and in seconds.
@@ -22,17 +23,13 @@ NEAR_BANDWIDTH, FAR_BANDWIDTH = 100e9, 12.5e9
 LARGE_STATE_BYTES = 8e9
 
 
-def _parameters(job: Job) -> int:
-    return 12 * job.encoder.width**2 * job.encoder.layers[-1]
-
-
 def _batched(job: Job) -> list[Clips]:
     return [clips for clips in (job.source, job.target if job.adapts else job.target[:0]) if len(clips)]
 
 
 def projected_seconds(job: Job, most: int, per_node: int) -> dict[int, float]:
     """For each number of GPUs up to `most`. What takes the same time on any number is left out."""
-    config, size = job.config, _parameters(job) / BASE_PARAMETERS
+    config, size = job.config, encoder_parameters(job) / BASE_PARAMETERS
     windows = Windows(config.data.max_seconds)
     audio = float(job.source.samples.sum() + job.target.samples.sum()) / SAMPLE_RATE
     batch = sum(
@@ -41,9 +38,9 @@ def projected_seconds(job: Job, most: int, per_node: int) -> dict[int, float]:
     )
     encoding = audio * max(1, size) / ENCODING_SPEED  # the host bounds a small encoder
     computing = 0 if config.encoder.freeze else batch * size / TUNING_SPEED
-    # Several workers have no CUDA graphs, so launching the kernels bounds their step.
+    # Without CUDA graphs, launching the kernels bounds a step. Their gain on several GPUs is unmeasured, so left out.
     launching = 0 if config.encoder.freeze else EAGER_STEP * job.encoder.layers[-1] / BASE_LAYERS
-    sent = 0 if config.encoder.freeze else 6 * _parameters(job)
+    sent = 0 if config.encoder.freeze else 6 * encoder_parameters(job)
 
     def several(gpus: int) -> float:
         sending = sent * 2 * (gpus - 1) / gpus / (NEAR_BANDWIDTH if gpus <= per_node else FAR_BANDWIDTH)
@@ -55,7 +52,7 @@ def projected_seconds(job: Job, most: int, per_node: int) -> dict[int, float]:
 
 def _needs_their_memory(job: Job) -> bool:
     zero = job.config.zero
-    large = zero.stage == 3 or zero.offload or 16 * _parameters(job) > LARGE_STATE_BYTES
+    large = zero.stage == 3 or zero.offload or 16 * encoder_parameters(job) > LARGE_STATE_BYTES
     return large and not job.config.encoder.freeze
 
 

@@ -59,6 +59,7 @@ class Inputs:
         self.int8 = self.frozen and uses_int8(job.config.train.precision, job.encoder, ranks.device)
         self.caches: list[FeatureCache] = []
         self._plan: CachePlan | None = None
+        self._hashed = False
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -80,9 +81,10 @@ class Inputs:
             encoder = saved_encoder(config.train.start_folder, spec, self.precision)
         else:
             encoder = load_pretrained(config.encoder.name, spec, self.precision)
-        if self.frozen and config.data.cache_limit_gb and self._kind.weights == spec.digest:
+        if self.frozen and config.data.cache_limit_gb and self._kind.weights == spec.digest and not self._hashed:
             # A saved model is known by its tensors alone. This lets one that holds these share the pretrained features.
             note_same_weights(config.data, spec.digest, tensors_digest(encoder.state_dict().items()))
+            self._hashed = True
         return encoder
 
     @property
@@ -216,6 +218,7 @@ def training_batches(inputs: Inputs, first_step: int) -> Iterator[tuple[Batch, M
     for batch, model_input in zip(batches, inputs.stream(batch.clips for batch in ahead), strict=True):
         if config.train.noise:
             noise = clip_noise(batch, inputs.job.encoder.output_width, config.seed).mul_(config.train.noise)
+            noise = noise.pin_memory() if device.type == "cuda" else noise  # or its copy may wait for the GPU
             model_input = model_input._replace(noise=noise.to(device, non_blocking=True))
         yield batch, model_input
 

@@ -77,8 +77,8 @@ class Objective:
         widths = [classes, config.model.bottleneck, 1]
         logits, pooled, error, discriminator_logits = rows.split([*widths, rows.shape[1] - sum(widths)], dim=1)
         per_clip = (logits, pooled, pooled[:, :0], discriminator_logits, labels, numbers)
-        source = DomainOutput(*(values[:sources] for values in per_clip), total=sources)
-        target = DomainOutput(*(values[sources:] for values in per_clip), total=len(rows) - sources)
+        source = DomainOutput._make([*(values[:sources] for values in per_clip), sources])
+        target = DomainOutput._make([*(values[sources:] for values in per_clip), len(rows) - sources])
 
         terms, diagnostics = {}, {}
         if sources:

@@ -31,7 +31,7 @@ class ClusterOptions(Options):
 
 class ZeroOptions(Options):
     stage: int = Field(2, ge=0, le=3)
-    """What DeepSpeed splits among workers: 0 nothing, 1 AdamW's state, 2 gradients too, 3 weights too."""
+    """What DeepSpeed splits: 0 nothing, 1 AdamW's state, 2 gradients too, 3 weights too. Unset, GPUs may skip it."""
     offload: bool = False
     """Keep AdamW's state in the host's memory and update it on the CPU, to spare a GPU's memory."""
 

@@ -1,11 +1,12 @@
 """More ranks than this machine has memory for. Rank 0 is a process of its own, and the others are threads of a second.
 
-All do their real work, and get the real result of each collective, through a pipe in place of gloo.
+All do their real work, and get the real result of each collective, through a socket in place of gloo.
 """
 
 import multiprocessing
 import os
 import pickle
+import socket
 import threading
 import traceback
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from novadist.collectives import Collectives
 OPERATIONS: dict[str, Callable[[list[Any]], list[Any]]] = {
     "sum": lambda values: [sum(values[1:], values[0])] * len(values),
     "gather": lambda values: [(np.concatenate(values), np.cumsum([0, *map(len, values)]))] * len(values),
+    "broadcast": lambda values: [None, *[values[0]] * (len(values) - 1)],
     "exchange": lambda values: list(zip(*values, strict=True)),
 }
 
@@ -38,20 +40,45 @@ class Simulated(Collectives):
         everyone, starts = self.call("gather", rows.detach().numpy())
         return torch.from_numpy(everyone), slice(starts[self.rank], starts[self.rank + 1])
 
+    def broadcast(self, value: Tensor) -> Tensor:
+        found = self.call("broadcast", value.detach().numpy())
+        return value if self.is_main else value.copy_(torch.from_numpy(found))
+
     def exchange(self, sent: list[bytes], sizes: list[int]) -> list[memoryview]:
-        return list(map(memoryview, self.call("exchange", sent)))
+        return list(map(memoryview, self.call("exchange", [np.frombuffer(part, np.uint8) for part in sent])))
 
 
-def _other_ranks(pipe: Connection, size: int, function: Callable[..., Any], arguments: bytes) -> None:
+def _send(link: socket.socket, value: Any) -> None:
+    """Arrays go as they lie in memory and are read into one tensor, as gloo's are. Pickling would copy them twice."""
+    arrays: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(value, 5, buffer_callback=arrays.append)
+    header = pickle.dumps((pickled, [array.raw().nbytes for array in arrays]))
+    for part in (len(header).to_bytes(8), header, *(array.raw() for array in arrays)):
+        link.sendall(part)
+
+
+def _receive(link: socket.socket) -> Any:
+    def read(size: int) -> np.ndarray:
+        buffer = torch.empty(size, dtype=torch.uint8).numpy()
+        if size and link.recv_into(buffer.data, size, socket.MSG_WAITALL) < size:
+            raise EOFError
+        return buffer
+
+    pickled, sizes = pickle.loads(read(int.from_bytes(read(8))).data)
+    arrays = np.split(read(sum(sizes)), np.cumsum(sizes[:-1], dtype=int))
+    return pickle.loads(pickled, buffers=[array.data for array in arrays])
+
+
+def _other_ranks(link: socket.socket, size: int, function: Callable[..., Any], arguments: bytes) -> None:
     """One runs at a time, from a collective to the next, so that they need little more memory than one."""
     values: list[Any] = [None] * size
     results: list[Any] = []
     turn = threading.Lock()
 
     def combine() -> None:
-        operation, values[0] = pipe.recv()
+        operation, values[0] = _receive(link)
         results[:] = OPERATIONS[operation](values)
-        pipe.send(results[0])
+        _send(link, results[0])
 
     barrier = threading.Barrier(size - 1, combine)
 
@@ -78,11 +105,11 @@ def _other_ranks(pipe: Connection, size: int, function: Callable[..., Any], argu
 
 
 def _first_rank(
-    pipe: Connection, size: int, function: Callable[..., Any], arguments: bytes, result: Connection
+    link: socket.socket, size: int, function: Callable[..., Any], arguments: bytes, result: Connection
 ) -> None:
     def call(operation: str, value: Any) -> Any:
-        pipe.send((operation, value))
-        return pipe.recv()
+        _send(link, (operation, value))
+        return _receive(link)
 
     result.send(function(Simulated(0, size, call=call), *pickle.loads(arguments)))
 
@@ -90,7 +117,7 @@ def _first_rank(
 def on_simulated_ranks(size: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """What `function(collectives, *arguments)` returns on rank 0."""
     context, work = multiprocessing.get_context("forkserver"), (size, function, pickle.dumps(arguments))
-    (first, others), (result, sent) = context.Pipe(), context.Pipe()
+    (first, others), (result, sent) = socket.socketpair(), context.Pipe()
     processes = [
         context.Process(target=_first_rank, args=(first, *work, sent)),
         context.Process(target=_other_ranks, args=(others, *work)),

@@ -37,7 +37,7 @@ COST_SCALE = 20.0
 def propagation_groups(corpus: np.ndarray, seed: int) -> list[np.ndarray]:
     """All clips, in random groups of even size that each lie within one corpus."""
     shuffled = np.random.default_rng([seed, 4]).permutation(len(corpus))
-    corpora = [shuffled[corpus[shuffled] == one] for one in np.unique(corpus)]
+    corpora = [shuffled[corpus[shuffled] == one] for one in np.flatnonzero(np.bincount(corpus))]
     return [np.sort(group) for clips in corpora for group in np.array_split(clips, -(-len(clips) // GROUP))]
 
 
@@ -75,8 +75,11 @@ def propagation_matrix(features: Tensor) -> Tensor:
     count, kernel = len(features), features @ features.T
     cosines = kernel / kernel.diagonal().sqrt().clamp_min(1e-12)  # up to a factor for each row
     near = cosines.fill_diagonal_(torch.inf).topk(min(NEIGHBOURS, count // 4) + 1).indices  # itself first
+    del cosines  # each of these takes up to 33 MB, and a worker's first use of memory is slow
     kernel.div_(count).diagonal().add_(RIDGE)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel)).mT.contiguous()
+    kernel = torch.linalg.cholesky(kernel)
+    inverse = torch.cholesky_inverse(kernel).mT.contiguous()
+    del kernel
     first = torch.eye(1, near.shape[1]).to(inverse).expand(count, -1)
     solved = torch.linalg.solve(inverse[near[:, :, None], near[:, None, :]], first)
     matrix = embedding_bag(near, inverse, per_sample_weights=-solved, mode="sum")

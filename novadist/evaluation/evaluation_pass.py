@@ -25,6 +25,17 @@ def rank_batches(clips: int, batch_size: int, rank: int, ranks: int) -> list[np.
     return [np.arange(min(start, clips), min(start + batch_size, clips)) for start in starts]
 
 
+def even_batches(frames: np.ndarray, left: np.ndarray, batches: int, rank: int, ranks: int) -> list[np.ndarray]:
+    """As `rank_batches`, but clips of these `frames` are cut into at least so many `batches`, of equal duration.
+
+    The cuts do not depend on which positions are `left` to do, so that a resumed pass has the same.
+    """
+    ends, batches = frames.cumsum(), -(-batches // ranks) * ranks
+    cuts = np.searchsorted(ends, ends[-1] * np.arange(1, batches) // batches, side="right")
+    parts = [part for part in np.split(left, np.searchsorted(left, cuts)) if len(part)]
+    return (parts + [left[:0]] * (-len(parts) % ranks))[rank::ranks]
+
+
 class ClipOutputs(NamedTuple):
     """Each is the mean over a clip's windows."""
 
@@ -50,10 +61,12 @@ class EvaluationPass:
     run: Callable[[Iterable[int], int], None]
     """Does a pass's work, which yields the clips in each batch. It gets their total too."""
 
+    def _size(self, clips: int) -> int:
+        return min(self.batch_size, -(-clips // self.ranks.size))
+
     def parts(self, count: int, of: int) -> list[np.ndarray]:
         """This rank's batches of `count` clips. Their size follows `of`, so that a resumed pass has the same."""
-        size = min(self.batch_size, -(-of // self.ranks.size))
-        return rank_batches(count, size, self.ranks.rank, self.ranks.size)
+        return rank_batches(count, self._size(of), self.ranks.rank, self.ranks.size)
 
     @torch.no_grad()
     def batches(
@@ -93,8 +106,25 @@ class EvaluationPass:
         """The outputs for all of `clips`, in order, on every rank."""
         local = self.local(clips, features, half)
         rows = self.ranks.gather(torch.cat(local[:3], dim=1))[0][self.ranks.gather(local.numbers)[0].argsort()]
-        outputs = ClipOutputs(*rows.split([values.shape[1] for values in local[:3]], dim=1))
-        return self.domain_output(clips, np.arange(len(clips)), [outputs])
+        return self.domain_output(clips, np.arange(len(clips)), [_split_like(local, rows)])
+
+    def scattered(self, clips: Clips, sets: list[np.ndarray]) -> ClipOutputs:
+        """All ranks divide the `sets` of positions in `clips`. Rank n gets the outputs for set n, with features."""
+        ranks, positions = self.ranks, np.concatenate(sets)
+        local = self.local(clips[positions], features=True)
+        rows = torch.cat(local[:3], dim=1).float().cpu().numpy()
+        receivers = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+        senders = np.flatnonzero(receivers == ranks.rank) // self._size(len(positions)) % ranks.size
+        mine = receivers[local.numbers.cpu().numpy()]
+        sent = [rows[mine == rank].tobytes() for rank in range(ranks.size)]
+        sizes = np.bincount(senders, minlength=ranks.size) * rows.shape[1] * rows.itemsize
+        received = np.frombuffer(b"".join(ranks.exchange(sent, sizes.tolist())), rows.dtype).reshape(-1, rows.shape[1])
+        in_order = received[senders.argsort(kind="stable").argsort()]
+        return _split_like(local, torch.from_numpy(in_order).to(ranks.device))
+
+
+def _split_like(local: DomainOutput, rows: Tensor) -> ClipOutputs:
+    return ClipOutputs(*rows.split([values.shape[1] for values in local[:3]], dim=1))
 
 
 def _half_of(whole: ModelInput, half: int) -> ModelInput:

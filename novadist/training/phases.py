@@ -77,35 +77,46 @@ class Phases:
             if stop:
                 raise Stopped(f"Stopped. {kept}".strip())
 
+    def _send_to_main(self, rows: np.ndarray, held: np.ndarray) -> None:
+        """Move the rows that are `held` to the leading rank. An all-gather would copy them to every rank."""
+        ranks, width = self.ranks, rows.shape[1]
+        if ranks.size == 1:
+            return
+        positions = np.flatnonzero(held[: 0 if ranks.is_main else None])
+        held[positions], counts = False, ranks.each(len(positions))
+        sent = [positions.tobytes() + rows[positions].tobytes(), *[b""] * (ranks.size - 1)]
+        sizes = [ranks.is_main * count * (positions.itemsize + width * rows.itemsize) for count in counts]
+        for count, content in zip(counts, ranks.exchange(sent, sizes), strict=True):
+            if content:
+                places = np.frombuffer(content, positions.dtype, count)
+                rows[places] = np.frombuffer(content, rows.dtype, offset=places.nbytes).reshape(count, width)
+                held[places] = True
+
     def collect(
         self, stage: str, name: str, count: int, width: int, work: Callable[[np.ndarray], Iterable[Rows]]
     ) -> Tensor:
-        """Rows (count, width) on the host of every rank. `work` gets the positions left to do, and yields this rank's.
+        """Rows (count, width) on the host, which only the leading rank has filled in.
 
-        What has been done is saved under `name` with the run's checkpoints' frequency, and at a stop.
+        `work` gets the positions left to do, and yields this rank's. What has been done is saved under `name` with
+        the run's checkpoints' frequency, and at a stop.
         """
         store, saved = self.store, self.store and self.store.load_partial(name)
         # One buffer: many small results, kept between each batch's large tensors, would fragment the heap.
-        rows, mine = torch.empty(count, width), np.zeros(count, dtype=bool)
+        rows, held = torch.empty(count, width), np.zeros(count, dtype=bool)
         if saved:
-            rows[saved[0]], mine[saved[0]] = saved[1], True
-        earlier = self.ranks.gather(torch.from_numpy(np.flatnonzero(mine)))[0].numpy()
+            rows[saved[0]], held[saved[0]] = saved[1], True
+        earlier = self.ranks.gather(torch.from_numpy(np.flatnonzero(held)))[0].numpy()
 
-        def pieces() -> Iterator[int]:
-            for positions, found in work(np.delete(np.arange(count), earlier)):
-                rows[positions], mine[positions] = found.to(rows), True
+        def pieces(results: Iterable[Rows]) -> Iterator[int]:
+            for positions, found in results:
+                rows[positions], held[positions] = found.to(rows), True
                 yield len(positions)
 
-        def everyone() -> Rows:
-            positions = torch.from_numpy(np.flatnonzero(mine))
-            return self.ranks.gather(positions)[0].numpy(), self.ranks.gather(rows[positions])[0]
-
-        for stop in self._rounds(stage, pieces(), len(earlier), count):
+        for stop in self._rounds(stage, pieces(work(np.delete(np.arange(count), earlier))), len(earlier), count):
             if store:
-                store.save_partial(name, everyone())
+                self._send_to_main(rows.numpy(), held)
+                store.save_partial(name, (np.flatnonzero(held), rows[torch.from_numpy(held)]))
             if stop:
                 raise Stopped(f"Stopped while {stage}. What is done so far is kept.")
-        if self.ranks.size > 1:
-            positions, found = everyone()
-            rows[positions] = found
+        self._send_to_main(rows.numpy(), held)
         return rows

@@ -1,8 +1,7 @@
 """Scoring a job, before, during and after training. This hands its model, clips and folder to `evaluation`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,11 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from novadist.adaptation.method import AccuracyEstimate, DomainOutput, Group, method_class
-from novadist.adaptation.mixture import Mixture, least_clips
+from novadist.adaptation.method import AccuracyEstimate, method_class
+from novadist.adaptation.mixture import least_clips
 from novadist.data.clips import UNLABELLED, Clips, speaker_numbers
 from novadist.errors import NovadistError
-from novadist.evaluation.evaluation_pass import EvaluationPass, run_silently
+from novadist.evaluation.evaluation_pass import run_silently
 from novadist.evaluation.label_free import validation_score
 from novadist.evaluation.scored_sets import ScoredSet, sets_of_dataset
 from novadist.evaluation.summary import (
@@ -30,56 +29,15 @@ from novadist.evaluation.summary import (
 )
 from novadist.evaluation.trust import estimate_from, estimated, measured
 from novadist.inference.saved import Calibration, read_model_description
-from novadist.model.head import ModelInput, ModelOutput
 from novadist.storage.files import read_description
 from novadist.text import counted, printable
+from novadist.training.evaluator import Evaluator
 from novadist.training.format_1 import RETIRED, stored_identity
-from novadist.training.initialisation import Initialisation
-from novadist.training.inputs import Inputs
 from novadist.training.job import Job, side_of
 from novadist.training.labelled_audio import labelled_audio
-from novadist.training.learner import Learner
-from novadist.training.phases import Phases, Rows
+from novadist.training.phases import Rows
 from novadist.training.run_folder import VERSION
 from novadist.training.start_from import saved_statistics
-
-
-class Evaluator:
-    """The evaluation pass over a job's clips, as adaptation methods and validation use it."""
-
-    def __init__(
-        self,
-        inputs: Inputs,
-        learner: Learner,
-        forward: Callable[[ModelInput], ModelOutput],
-        phases: Phases,
-        initialisation: Initialisation | None = None,
-    ) -> None:
-        self.inputs, self.phases, self.initialisation = inputs, phases, initialisation
-        size, run = inputs.evaluation_batch_size, partial(phases.run, "scoring")
-        self.outputs = EvaluationPass(learner, forward, inputs.stream, inputs.windows, size, inputs.ranks, run)
-
-    def source(self) -> DomainOutput:
-        return self.outputs.local(self.inputs.job.source)
-
-    def map_groups(self, groups: list[Group], function: Callable[[Group, DomainOutput], Tensor], width: int) -> Tensor:
-        target, ranks, outputs = self.inputs.job.target, self.inputs.ranks, self.outputs
-
-        def work(left: np.ndarray) -> Iterator[Rows]:
-            is_left = np.bincount(left, minlength=len(target))
-            for group in [group for group in groups if is_left[group.clips[0]]][ranks.rank :: ranks.size]:
-                numbers, found = np.concatenate(group), []
-                parts = np.array_split(numbers, -(-len(numbers) // outputs.batch_size))
-                for batch in outputs.batches(target, parts, features=True):
-                    found.append(batch)
-                    yield numbers[:0], torch.zeros(0, width)  # a chance to stop
-                yield group.clips, function(group, outputs.domain_output(target, numbers, found))
-
-        return self.phases.collect("adapting", "labels", len(target), width, work)
-
-    def mixture(self, corpus: int, features: Tensor) -> Mixture:
-        assert self.initialisation is not None
-        return self.initialisation.mixture(corpus, features)
 
 
 def label_free_score(evaluator: Evaluator, stoppable: bool = True) -> float:
@@ -93,12 +51,12 @@ def label_free_score(evaluator: Evaluator, stoppable: bool = True) -> float:
 
 
 def score_clips(evaluator: Evaluator, stage: str) -> tuple[Tensor, Tensor]:
-    """The logits and the pooled vectors of the job's `snapshot_clips`."""
+    """The logits and the pooled vectors of the job's `snapshot_clips`. Only the leading rank's are complete."""
     job, outputs = evaluator.inputs.job, evaluator.outputs
     clips, widths = job.snapshot_clips, [len(job.classes), job.config.model.bottleneck]
 
     def work(left: np.ndarray) -> Iterator[Rows]:
-        parts = [left[part] for part in outputs.parts(len(left), len(clips))]
+        parts = evaluator.parts(clips, left)
         for part, found in zip(parts, outputs.batches(clips, parts), strict=True):
             yield part, torch.cat([found.logits, found.pooled], dim=1)
 

@@ -9,6 +9,8 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from novadist.adaptation import label_propagation
@@ -17,9 +19,10 @@ from novadist.collectives import Collectives
 from novadist.data import shards
 from novadist.data.dataset import Dataset
 from novadist.errors import NovadistError
+from novadist.evaluation.evaluation_pass import even_batches
 from novadist.progress import Progress, progress_bars
 from novadist.runtime.launch import launch
-from novadist.training import checkpoints, inputs, phases
+from novadist.training import checkpoints, evaluator, inputs, phases, scoring
 from novadist.training.inputs import Batch, Inputs, clip_noise
 from novadist.training.run_folder import claim
 from novadist.training.stopping import Stopped, StopRequest, stoppable
@@ -123,6 +126,75 @@ def test_adapting_stops_on_all_ranks_and_continues_on_fewer(small_run, alone, tm
     assert 0 < second["solve"] == alone[1]["solve"] - sum(counts["solve"] for counts in first) < alone[1]["solve"]
     assert [progress.done for progress in seen if progress.stage == "adapting"][-1] == 25
     assert_same_losses(tmp_path, alone[0])
+
+
+def label_groups(ranks, job):
+    """How many clips this rank encodes to adapt to two groups, and the labels that it ends with."""
+    counts, found, initialise = Counter(), [], voting.Adaptation.initialise
+
+    def noted(method, passes):
+        counts.clear()
+        initialise(method, passes)
+        found.extend([counts["_encode"], method.labels.clone()])
+
+    with pytest.MonkeyPatch.context() as patch:
+        with_small_groups(patch)
+        patch.setattr(label_propagation, "GROUP", 13)
+        patch.setattr(voting.Adaptation, "initialise", noted)
+        counted(patch, counts, Inputs, "_encode", lambda _, waveforms: len(waveforms))
+        train(job, ranks)
+    return found
+
+
+def test_with_no_cache_ranks_that_have_no_group_help_to_encode(small_run, tmp_path):
+    keys = ["data.cache_limit_gb=0", "train.max_steps=1", "train.precision=fp32"]
+    one, three = (job_of(DEFAULT, small_run(tmp_path / name, *keys)) for name in ("one", "three"))
+    with claim(one), claim(three):
+        (clips, expected), found = label_groups(Collectives(), one), on_ranks(3, label_groups, three)
+    assert clips == 25
+    assert [count for count, _ in found] == [8 + 1, 8 + 1, 8 + 1]  # a rank with no last batch runs a clip all the same
+    assert expected.std(0).max() > 0.05
+    for _, labels in found:
+        torch.testing.assert_close(labels, expected, atol=1e-3, rtol=0)
+
+
+def run_as_large(ranks, jobs, stop_at):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(evaluator, "LARGE_PASS", 0)
+        patch.setattr(scoring, "label_free_score", lambda *given, **named: 0.0)  # its passes would take the stop
+        patch.setattr(evaluator, "HEAD_BATCH_FRAMES", 12)
+        return run(ranks, jobs, stop_at)[0]
+
+
+def test_batches_of_equal_duration_stop_continue_and_score_as_others_do(small_run, alone, tmp_path):
+    job = job_of(DEFAULT, small_run(tmp_path))
+    with claim(job):
+        on_ranks(2, run_as_large, [job, job], "scoring")
+        assert 0 < len(load_file(tmp_path / "unfinished" / "unadapted.safetensors")["rows"]) < 75
+        on_ranks(2, run_as_large, [job, job], None)
+    for stage in ("unadapted", "trained"):
+        found, expected = (load_file(folder / f"{stage}.safetensors") for folder in (tmp_path, alone[0]))
+        for name in ("logits", "pooled"):
+            torch.testing.assert_close(found[name], expected[name], atol=1e-3, rtol=1e-3)
+
+
+@given(
+    frames=st.lists(st.integers(1, 200), min_size=1, max_size=300).map(np.array),
+    batches=st.integers(1, 40),
+    ranks=st.integers(1, 9),
+    done=st.integers(0, 5),
+)
+def test_even_batches_give_each_rank_its_share_and_the_same_again_after_a_stop(frames, batches, ranks, done):
+    def divided(left):
+        return [[part.tolist() for part in even_batches(frames, left, batches, rank, ranks)] for rank in range(ranks)]
+
+    whole = divided(everything := np.arange(len(frames)))
+    parts = sorted(part for own in whole for part in own if part)
+    assert [position for part in parts for position in part] == everything.tolist()
+    assert max(frames[part].sum() for part in parts) <= frames.sum() / max(batches, ranks) + frames.max()
+    again = divided(np.delete(everything, [position for part in whole[-1][:done] for position in part]))
+    assert sorted(part for own in [*again, whole[-1][:done]] for part in own if part) == parts
+    assert len(set(map(len, whole))) == len(set(map(len, again))) == 1
 
 
 def test_the_last_scoring_continues_where_it_stopped(small_run, tmp_path, monkeypatch):

@@ -66,10 +66,10 @@ class Adaptation(Method):
     def initialise(self, evaluator: Evaluator) -> None:
         target, classes = self.setting.target, len(self.setting.classes)
         labelled = np.flatnonzero(target.given_label >= 0)
-        groups = [
-            Group(clips, np.setdiff1d(labelled[target.corpus[labelled] == target.corpus[clips[0]]], clips)[:GROUP])
-            for clips in propagation_groups(target.corpus, self.setting.seed)
-        ]
+        groups = []
+        for clips in propagation_groups(target.corpus, self.setting.seed):
+            known = labelled[target.corpus[labelled] == target.corpus[clips[0]]]
+            groups.append(Group(clips, np.setdiff1d(known, clips, assume_unique=True)[:GROUP]))
         rows = evaluator.map_groups(groups, partial(self._label, evaluator), classes + len(_FIGURES))
         self.labels.copy_(rows[:, :classes])
         adapted, expected, error = rows[:, classes:-2].sum(0, dtype=torch.float64)

@@ -18,17 +18,14 @@ REAL_HOME = "NOVADIST_REAL_HOME"
 OBJECT_STORE_BYTES = 200_000_000  # data streams from storage, not through Ray
 # Ray adds about 70 bytes to its folder's path, and a socket's whole path ends at 107.
 _LONGEST_TEMP = 20
-_WORKER_DEFAULTS = {
-    # Ray adds 15 to its workers' niceness, and beside any busy process they then get a thirtieth of a core.
-    "RAY_worker_niceness": "0",
-    # PyTorch 2.14 would compile kernels for some shapes with Triton, and nodes often have no C compiler.
-    "TORCH_DISABLE_NATIVE_JIT": "1",
-}
 
 
 def worker_variables() -> dict[str, str]:
     """Those that must be set before a worker starts. The user's own values win."""
-    return {name: os.environ.get(name, value) for name, value in _WORKER_DEFAULTS.items()}
+    # Importing novadist sets this one, but Ray's workers may import PyTorch first.
+    inherited = {name: value for name, value in os.environ.items() if name == "TORCH_DISABLE_NATIVE_JIT"}
+    # Ray adds 15 to its workers' niceness, and beside any busy process they then get a thirtieth of a core.
+    return inherited | {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112
 
 
 @contextmanager

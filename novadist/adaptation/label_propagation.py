@@ -182,6 +182,7 @@ def solve(
         strength -= (max(speaker_share(labels, speaker), 0) / MOST_SPEAKER_SHARE) ** 4
         if strength <= 0:
             return propagation, labels
+        del propagation  # and its matrix, before the next is made
     centred = mixture._replace(points=centre_speakers(mixture.points, speaker, strength))
     propagation = LabelPropagation.of(centred, centre_speakers(features, speaker, strength), shares, options)
     return propagation, propagation.unsupervised()

@@ -81,7 +81,7 @@ class Evaluator:
                 found = [outputs.scattered(target, [np.concatenate(group) for group in unsolved])]
             return chain.from_iterable(solve(group, [*found]) for group in unsolved[ranks.rank :: ranks.size])
 
-        return ranks.broadcast(self.phases.collect("adapting", "labels", len(target), width, work))
+        return ranks.broadcast(self.phases.collect("adapting", "labels", len(target), [width], work)[0])
 
     def mixture(self, corpus: int, features: Tensor) -> Mixture:
         assert self.initialisation is not None

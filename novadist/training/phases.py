@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 from typing import Protocol
 
 import numpy as np
@@ -77,46 +77,52 @@ class Phases:
             if stop:
                 raise Stopped(f"Stopped. {kept}".strip())
 
-    def _send_to_main(self, rows: np.ndarray, held: np.ndarray) -> None:
+    def _send_to_main(self, tables: list[Tensor], held: np.ndarray) -> None:
         """Move the rows that are `held` to the leading rank. An all-gather would copy them to every rank."""
-        ranks, width = self.ranks, rows.shape[1]
+        ranks, arrays = self.ranks, [table.numpy() for table in tables]
         if ranks.size == 1:
             return
         positions = np.flatnonzero(held[: 0 if ranks.is_main else None])
+        sent = b"".join([positions.tobytes(), *(array[positions].tobytes() for array in arrays)])
         held[positions], counts = False, ranks.each(len(positions))
-        sent = [positions.tobytes() + rows[positions].tobytes(), *[b""] * (ranks.size - 1)]
-        sizes = [ranks.is_main * count * (positions.itemsize + width * rows.itemsize) for count in counts]
-        for count, content in zip(counts, ranks.exchange(sent, sizes), strict=True):
+        row_bytes = positions.itemsize + sum(array.shape[1] * array.itemsize for array in arrays)
+        sizes = [count * row_bytes if ranks.is_main else 0 for count in counts]
+        for count, content in zip(counts, ranks.exchange([sent, *[b""] * (ranks.size - 1)], sizes), strict=True):
             if content:
                 places = np.frombuffer(content, positions.dtype, count)
-                rows[places] = np.frombuffer(content, rows.dtype, offset=places.nbytes).reshape(count, width)
-                held[places] = True
+                held[places], offset = True, places.nbytes
+                for array in arrays:
+                    rows = np.frombuffer(content, array.dtype, count * array.shape[1], offset)
+                    array[places], offset = rows.reshape(count, -1), offset + rows.nbytes
 
     def collect(
-        self, stage: str, name: str, count: int, width: int, work: Callable[[np.ndarray], Iterable[Rows]]
-    ) -> Tensor:
-        """Rows (count, width) on the host, which only the leading rank has filled in.
+        self, stage: str, name: str, count: int, widths: list[int], work: Callable[[np.ndarray], Iterable[Rows]]
+    ) -> list[Tensor]:
+        """`count` rows on the host, cut into tables of these `widths`. Only the leading rank's are complete.
 
         `work` gets the positions left to do, and yields this rank's. What has been done is saved under `name` with
         the run's checkpoints' frequency, and at a stop.
         """
         store, saved = self.store, self.store and self.store.load_partial(name)
-        # One buffer: many small results, kept between each batch's large tensors, would fragment the heap.
-        rows, held = torch.empty(count, width), np.zeros(count, dtype=bool)
+        # Made at once: many small results, kept between each batch's large tensors, would fragment the heap.
+        tables, held = [torch.empty(count, width) for width in widths], np.zeros(count, dtype=bool)
+
+        def keep(positions: np.ndarray, rows: Tensor) -> int:
+            for table, columns in zip(tables, rows.cpu().float().split(widths, dim=1), strict=True):
+                table[positions] = columns
+            held[positions] = True
+            return len(positions)
+
         if saved:
-            rows[saved[0]], held[saved[0]] = saved[1], True
+            keep(*saved)
         earlier = self.ranks.gather(torch.from_numpy(np.flatnonzero(held)))[0].numpy()
-
-        def pieces(results: Iterable[Rows]) -> Iterator[int]:
-            for positions, found in results:
-                rows[positions], held[positions] = found.to(rows), True
-                yield len(positions)
-
-        for stop in self._rounds(stage, pieces(work(np.delete(np.arange(count), earlier))), len(earlier), count):
+        pieces = starmap(keep, work(np.delete(np.arange(count), earlier)))
+        for stop in self._rounds(stage, pieces, len(earlier), count):
             if store:
-                self._send_to_main(rows.numpy(), held)
-                store.save_partial(name, (np.flatnonzero(held), rows[torch.from_numpy(held)]))
+                self._send_to_main(tables, held)
+                done = np.flatnonzero(held)
+                store.save_partial(name, (done, torch.cat([table[done] for table in tables], dim=1)))
             if stop:
                 raise Stopped(f"Stopped while {stage}. What is done so far is kept.")
-        self._send_to_main(rows.numpy(), held)
-        return rows
+        self._send_to_main(tables, held)
+        return tables

@@ -60,8 +60,8 @@ def score_clips(evaluator: Evaluator, stage: str) -> tuple[Tensor, Tensor]:
         for part, found in zip(parts, outputs.batches(clips, parts), strict=True):
             yield part, torch.cat([found.logits, found.pooled], dim=1)
 
-    logits, pooled = evaluator.phases.collect("scoring", stage, len(clips), sum(widths), work).split(widths, dim=1)
-    return logits.contiguous(), pooled.contiguous()
+    logits, pooled = evaluator.phases.collect("scoring", stage, len(clips), widths, work)
+    return logits, pooled
 
 
 def take_snapshot(evaluator: Evaluator, stage: str) -> Snapshot:

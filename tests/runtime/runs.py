@@ -55,11 +55,11 @@ def before_step(monkeypatch, step, action):
     """Calls `action` once, just before the checkpoint manager records `step`."""
     record, pending = CheckpointManager.record, [action]
 
-    def record_after_action(manager, row, *more):
+    def record_after_action(manager, row, *more, **named):
         if row["step"] == step and pending:
             manager.wait()  # so that the checkpoint of the step before is untouched
             pending.pop()()
-        record(manager, row, *more)
+        record(manager, row, *more, **named)
 
     monkeypatch.setattr(CheckpointManager, "record", record_after_action)
 

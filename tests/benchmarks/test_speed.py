@@ -2,13 +2,14 @@
 
 import importlib
 import json
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import soundfile
-from transformers import WhisperFeatureExtractor
+from transformers import Wav2Vec2FeatureExtractor, WhisperFeatureExtractor
 
 from benchmarks.speed import whisper_peers
 from benchmarks.speed.common import PROGRAMS, Setup, timed
@@ -71,7 +72,9 @@ def test_the_encoder_s_clips_are_counted(small_run, tmp_path):
 
 @pytest.mark.slow
 def test_the_command_prints_its_rows_and_keeps_their_figures(setup, tiny_encoder):
-    words = [setup.source, *setup.targets, setup.work, "--quick", f"--encoder={tiny_encoder('wav2vec2')}"]
+    encoder = shutil.copytree(tiny_encoder("wav2vec2"), setup.work / "encoder")
+    Wav2Vec2FeatureExtractor().save_pretrained(encoder)  # the pipeline needs one
+    words = [setup.source, *setup.targets, setup.work, "--quick", f"--encoder={encoder}"]
     command = [sys.executable, "-m", "benchmarks.speed", *words, "--only", "peaks", "wav2vec2", "fine-tuning"]
     rows = subprocess.check_output(command, text=True, cwd=PROGRAMS.parents[2]).splitlines()
     ours, peer = (

@@ -1,6 +1,7 @@
 """`novadist export`."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from novadist.cli.arguments import add_model
@@ -19,6 +20,9 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_export(arguments: argparse.Namespace) -> int:
+    if sys.stderr.isatty():
+        print("Exporting, which takes about a minute.", file=sys.stderr)
+
     from novadist.inference.exporting.export import export
 
     classes = export(arguments.model, arguments.file, arguments.like, arguments.precision)

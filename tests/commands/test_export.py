@@ -21,6 +21,7 @@ from novadist.audio.blocks import Block
 from novadist.audio.segments import MIN_SAMPLES, split
 from novadist.cli.main import main
 from novadist.data.clips import Windows
+from novadist.encoders import int8
 from novadist.encoders.attention import attend
 from novadist.encoders.options import EncoderOptions
 from novadist.encoders.packing import Spans
@@ -30,7 +31,7 @@ from novadist.errors import NovadistError
 from novadist.inference import saved
 from novadist.inference.exporting import export as exporting
 from novadist.inference.exporting import kernels
-from novadist.inference.exporting.blocks import TabledTail
+from novadist.inference.exporting.blocks import Int8Linear, TabledTail
 from novadist.inference.exporting.graph import whole_graph
 from novadist.inference.prediction import _is_background
 from novadist.model.head import Head
@@ -192,6 +193,19 @@ def test_in_eight_bits_it_stays_close_to_the_model(tmp_path, tiny_encoder, monke
     np.testing.assert_allclose(answers(tmp_path / "model.onnx", sounds), expected, atol=0.01)
 
 
+def test_eight_bit_layers_share_the_models_weights():
+    """Inputs that need no rounding leave only the weights' own, which must be the same on both sides."""
+    torch.manual_seed(0)
+    linear = torch.nn.Linear(64, 40).requires_grad_(False)
+    if not int8.int8_available() or int8._largest_weight() < 127:
+        pytest.skip("this CPU's model has other weights")
+    frames = int8.rotated(torch.randint(-127, 128, (9, 64)).float().index_fill_(1, torch.tensor(0), 127) / 127)
+    layer = Int8Linear(linear)
+    found = kernels.int8_linear(*(part.numpy() for part in (frames, *layer.buffers(), layer.rotation)))
+    np.testing.assert_allclose(found, int8.Int8Linear(linear.weight, linear.bias, torch.float32)(frames), atol=1e-5)
+    assert 1e-4 < np.abs(found - linear(frames).numpy()).max() < 1e-2
+
+
 def test_the_tables_hold_the_short_tail_for_every_length():
     """Up to a whole window, where no row of the tail is left."""
     torch.manual_seed(0)
@@ -225,6 +239,14 @@ def test_every_kind_of_model_exports(tmp_path, tiny_encoder, architecture, head,
     folder = random_model(tmp_path / "model", tiny_encoder(architecture), head=head, **options)
     novadist.load(folder).export(tmp_path / "model.onnx")
     assert_agrees(folder, tmp_path / "model.onnx")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("max_seconds", [0.1, 30])
+def test_the_shortest_and_the_longest_windows_export(tmp_path, tiny_encoder, max_seconds):
+    folder = random_model(tmp_path / "model", tiny_encoder("whisper"), max_seconds)
+    novadist.load(folder).export(tmp_path / "model.onnx", precision="fp32")
+    assert_agrees(folder, tmp_path / "model.onnx", lengths=(1600, 8400, 20 * RATE, 31 * RATE))
 
 
 @pytest.mark.slow

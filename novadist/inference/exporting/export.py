@@ -17,18 +17,20 @@ from novadist.errors import NovadistError
 from novadist.inference.card import LICENCES, inherited_terms
 from novadist.inference.exporting.graph import whole_graph
 from novadist.inference.exporting.network import Network, takes_int8, traced
+from novadist.inference.exporting.recording import LONGEST
 from novadist.inference.inputs import recordings_of
 from novadist.inference.prediction import Prediction, predict
 from novadist.inference.recogniser import Recogniser
 from novadist.inference.saved import Description, model_folder, read_model_description
+from novadist.model.head import Head
 from novadist.preparation.synthetic import EMOTIONS, utterance
 from novadist.storage.files import atomic
 from novadist.storage.paths import AnyPath
 from novadist.threads import sharing_cores
 
 VERSION = 1
-# Protocol Buffers end at 2**31 bytes. The rest is left for the head and the graph.
-MAX_ENCODER_BYTES = 2_100_000_000
+# Protocol Buffers end at 2**31 bytes. The rest is left for the graph.
+MAX_BYTES = 2_100_000_000
 # By precision: how far a sample sound's probabilities may be from the model's, on average.
 TOLERANCES = {"int8": 0.1, "fp32": 0.005}
 
@@ -54,8 +56,9 @@ def export(model: str | os.PathLike[str] | AnyPath, path: Path, like: str | None
         rows = predict(recogniser, recordings_of(sounds, SAMPLE_RATE), domain, detect_voice=False)
         expected = np.array([list(row.probabilities.values()) for row in rows if isinstance(row, Prediction)])
 
-        network = traced(Network(recogniser, domain, int8), recogniser.windows.size)
-        graph = whole_graph(network, len(description.classes), recogniser.windows.size)
+        window = min(recogniser.windows.size, LONGEST)  # no segment is longer
+        network = traced(Network(recogniser, domain, int8, window), window)
+        graph = whole_graph(network, len(description.classes), window)
         _describe(graph, description, folder)
         ir.save(graph, draft, format="protobuf")
         del recogniser, rows, network, graph
@@ -64,12 +67,14 @@ def export(model: str | os.PathLike[str] | AnyPath, path: Path, like: str | None
 
 
 def _check_size(description: Description, int8: bool) -> None:
-    """On an encoder without weights, so that nothing is loaded or downloaded first."""
-    size = 0
+    """On modules without weights, so that nothing is loaded or downloaded first."""
+    with torch.device("meta"):
+        head = Head(description.head, description.encoder.output_width, len(description.classes), domains=0)
+    size = sum(tensor.nbytes for tensor in head.state_dict().values())
     for name, tensor in Encoder(description.encoder, torch.float32).state_dict().items():
         is_narrowed = int8 and ".blocks." in name and tensor.ndim > 1
         size += tensor.numel() if is_narrowed else tensor.nbytes
-    if size > MAX_ENCODER_BYTES:
+    if size > MAX_BYTES:
         advice = "Train" if int8 else "Export it in int8, or train"
         raise NovadistError(
             f"This model would take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB. "

@@ -25,9 +25,9 @@ def takes_int8(spec: EncoderSpec, precision: str) -> bool:
 
 
 class Network(nn.Module):
-    """It takes the modules out of `model`, which must be in float32 and cannot be used afterwards."""
+    """For up to `window` samples. It uses up `model`, which must be in float32."""
 
-    def __init__(self, model: Recogniser, domain: int, int8: bool) -> None:
+    def __init__(self, model: Recogniser, domain: int, int8: bool, window: int) -> None:
         super().__init__()
         self.encoder, self.head = model.encoder, model.head
         self.temperature = model.description.calibration.temperature
@@ -35,7 +35,7 @@ class Network(nn.Module):
         if int8 and spec.silent_tail:
             voice = self.encoder.front_end([family(spec.family).reference_voice()])
             self.encoder.context.transformer.shorten_tails(voice)
-        replace_modules(self.encoder, family(spec.family).frame_count(spec, model.windows.size))
+        replace_modules(self.encoder, family(spec.family).frame_count(spec, window))
         if int8:
             quantise(self.encoder)
         if standardiser := self.head.standardiser:

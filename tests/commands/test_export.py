@@ -14,6 +14,7 @@ import soundfile
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from onnxscript import FLOAT, INT8
 
 import novadist
 from novadist import starter
@@ -201,7 +202,10 @@ def test_eight_bit_layers_share_the_models_weights():
         pytest.skip("this CPU's model has other weights")
     frames = int8.rotated(torch.randint(-127, 128, (9, 64)).float().index_fill_(1, torch.tensor(0), 127) / 127)
     layer = Int8Linear(linear)
-    found = kernels.int8_linear(*(part.numpy() for part in (frames, *layer.buffers(), layer.rotation)))
+    inputs = {name: getattr(layer, name).numpy() for name in ("weight", "scales", "bias", "rotation")}
+    types = [FLOAT[...], INT8[...], FLOAT[...], FLOAT[...], FLOAT[...]]
+    model = kernels.int8_linear.to_model_proto(input_types=types, output_types=types[:1], ir_version=10)
+    (found,) = opened(model.SerializeToString()).run(None, inputs | {"frames": frames.numpy()})
     np.testing.assert_allclose(found, int8.Int8Linear(linear.weight, linear.bias, torch.float32)(frames), atol=1e-5)
     assert 1e-4 < np.abs(found - linear(frames).numpy()).max() < 1e-2
 

@@ -9,7 +9,6 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from novadist import __version__
 from novadist.audio.segments import SAMPLE_RATE
 from novadist.audio.voice import _session
 from novadist.encoders.encoder import Encoder
@@ -101,7 +100,7 @@ def _check_answers(file: Path, sounds: list[np.ndarray], expected: np.ndarray, i
 
 
 def _describe(graph: ir.Model, description: Description, folder: AnyPath) -> None:
-    graph.producer_name, graph.producer_version = "novadist", __version__
+    graph.producer_name = "novadist"
     graph.doc_string = "Speech emotion recogniser. It predicts how a voice sounds, not what a person feels."
     graph.metadata_props.update(
         format="novadist-onnx",

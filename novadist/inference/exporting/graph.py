@@ -44,6 +44,7 @@ def whole_graph(network: ir.Model, classes: int, window: int) -> ir.Model:
 def _move_into(graph: ir.Graph, network: ir.Graph) -> None:
     """In place of the call that stands for it. Its weights go outside the loops."""
     (call,) = (node for node in graph.all_nodes() if node.op_type == "Network")
+    assert call.graph is not None and call.inputs[0] is not None
     nodes, weights, result = list(network), list(network.initializers.values()), network.outputs.pop()
     network.inputs[0].replace_all_uses_with(call.inputs[0])
     network.initializers.clear()

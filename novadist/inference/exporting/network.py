@@ -60,7 +60,8 @@ class Network(nn.Module):
 
 def _index_add(self: Any, dim: int, index: Any, source: Any, alpha: float = 1) -> Any:
     """PyTorch's exporter would use ScatterND, whose threads in ONNX Runtime race where an index repeats."""
-    index = op.Reshape(index, [-1] + [1] * (len(source.shape) - 1))
+    column: Any = op.Constant(value_ints=[-1] + [1] * (len(source.shape) - 1))
+    index = op.Reshape(index, column)
     return op.ScatterElements(self, op.Expand(index, op.Shape(source)), source, axis=dim, reduction="add")
 
 

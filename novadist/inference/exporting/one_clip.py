@@ -28,7 +28,8 @@ class Convolution(nn.Module):
         super().__init__()
         self.taps, self.stride = original.kernel_size[0], original.stride[0]
         self.linear = nn.Linear(self.taps * original.in_channels, original.out_channels, device="meta")
-        self.linear.weight, self.linear.bias = nn.Parameter(original.weight.mT.flatten(1)), original.bias
+        self.linear.weight = nn.Parameter(original.weight.mT.flatten(1))
+        self.linear.register_parameter("bias", cast(nn.Parameter | None, original.bias))
 
     def forward(self, frames: Tensor) -> Tensor:
         return self.linear(_windows(frames, self.taps, self.stride))
@@ -64,7 +65,7 @@ class Whisper(nn.Module):
 
     def forward(self, waveform: Tensor) -> Tensor:
         positions = torch.arange(whisper._frame_count(waveform.shape[0]))
-        waveform = pad(waveform, (0, torch.sym_min(self.lookahead, self.window - waveform.shape[0])))
+        waveform = pad(waveform, (0, cast(int, torch.sym_min(self.lookahead, self.window - waveform.shape[0]))))
         waveform = pad(waveform[None], (whisper.WINDOW // 2, whisper.WINDOW // 2), "reflect")[0]
         steps = _windows(waveform[:, None], whisper.WINDOW, whisper.HOP)[:-1]
         level = ((steps @ self.to_spectrum).square() @ self.to_bands).clamp_min(1e-10).log10()

@@ -11,10 +11,11 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -26,6 +27,8 @@ SAMPLE_SECONDS = 0.2
 # On two quiet cores they reach 0.3, since the reader's thread needs its turns too.
 BUSY_FRACTION = 0.5
 BUSY_SECONDS = 5.0
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def _queued_seconds() -> dict[str, float]:
@@ -133,3 +136,18 @@ def sharing_cores(threads: int | None = None) -> Iterator[None]:
             stack.callback(torch.set_num_threads, before)
         with _shared:
             yield
+
+
+def side_by_side(function: Callable[[Item], Result], items: Iterable[Item], teams: int) -> list[Result]:
+    """Each item's result, from `teams` that divide PyTorch's threads and, unlike those, never wait for each other."""
+    threads = torch.get_num_threads()
+
+    def join() -> None:
+        torch.get_num_threads()  # a thread's first use of PyTorch would undo its setting
+        torch.set_num_threads(threads // teams)
+
+    try:
+        with ThreadPoolExecutor(teams, "novadist-team", join) as pool:
+            return list(pool.map(function, items))
+    finally:
+        torch.set_num_threads(threads)  # the latest setting is also that of new threads

@@ -1,6 +1,5 @@
 """Which clips make each step's batch, and which worker takes each. Both are pure functions of seed and step."""
 
-import heapq
 from dataclasses import replace
 
 import numpy as np
@@ -34,18 +33,6 @@ class BatchSampler:
         chosen = self.clips[shuffled[1].take(position * self.batch_size + np.arange(self.batch_size), mode="wrap")]
         window = self._random(1, step).integers(self.windows.counts(chosen.samples))
         return replace(chosen, window=window)
-
-
-def partition(durations: np.ndarray, ranks: int) -> list[np.ndarray]:
-    """The positions, in order, that each of `ranks` takes, such that all hold about as much audio."""
-    if ranks == 1:
-        return [np.arange(len(durations))]
-    loads = [(0, rank) for rank in range(ranks)]
-    owner = np.zeros(len(durations), dtype=np.int64)
-    for position in np.argsort(-durations, kind="stable"):
-        load, owner[position] = loads[0]
-        heapq.heapreplace(loads, (load + int(durations[position]), loads[0][1]))
-    return [np.flatnonzero(owner == rank) for rank in range(ranks)]
 
 
 def sample(clips: Clips, groups: np.ndarray, most: int, seed: int) -> Clips:

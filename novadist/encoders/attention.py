@@ -9,12 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from novadist.encoders.dropout import dropout
 from novadist.encoders.packing import Spans
 from novadist.encoders.rebuilding import Builder, call_rebuilding
-from novadist.encoders.tail import ShortTail
+from novadist.encoders.tail import NEAR, STEP, ShortTail
 
 
 class GatedBias(NamedTuple):
@@ -82,9 +82,10 @@ def looped_attention_with_short_tail(qkv: Tensor, spans: Spans, tail: ShortTail)
     for clip in qkv.split(spans.sizes.tolist()):
         clip = clip.permute(1, 2, 0, 3)
         (key, value), bias = tail.window(clip[1:])
-        # On so few keys this is faster than the fused kernel.
-        weights = torch.baddbmm(bias, clip[0], key.mT, alpha=key.shape[-1] ** -0.5).softmax(-1)
-        outputs.append((weights @ value).transpose(0, 1))
+        # On so few keys this is faster than the fused kernel. Each new shape takes time and memory to compile.
+        query = pad(clip[0], (0, 0, 0, -(clip.shape[2] + NEAR) % STEP))
+        weights = torch.baddbmm(bias, query, key.mT, alpha=key.shape[-1] ** -0.5).softmax(-1)
+        outputs.append((weights @ value)[:, : clip.shape[2]].transpose(0, 1))
     return torch.cat(outputs)
 
 

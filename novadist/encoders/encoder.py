@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
@@ -10,8 +11,12 @@ from novadist.encoders.convolution import channels_last
 from novadist.encoders.families import family
 from novadist.encoders.int8 import NARROWEST, int8_available, quantise
 from novadist.encoders.options import EncoderSpec
-from novadist.encoders.packing import Spans, pool
+from novadist.encoders.packing import Spans, pack, partition, pool
 from novadist.encoders.transformer import Transformer
+from novadist.threads import side_by_side
+
+# With more teams, or under five seconds of audio for each, reading the weights would take longer than using them.
+MOST_TEAMS, TEAM_SAMPLES = 4, 80_000
 
 
 def native_precision(device: torch.device) -> torch.dtype:
@@ -31,6 +36,16 @@ def uses_int8(precision: str, spec: EncoderSpec, device: torch.device) -> bool:
 def _autocast(precision: torch.dtype, device: torch.device) -> torch.autocast:
     # Here and not around the engine: DeepSpeed's own casting would take the head out of float32 too.
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == torch.bfloat16)
+
+
+def _shares(samples: np.ndarray) -> list[np.ndarray]:
+    """The clips for each team of threads, if they divide evenly. Between eight-bit products, operations are short."""
+    for teams in range(MOST_TEAMS, 1, -1):
+        if torch.get_num_threads() % teams == 0 and samples.sum() >= teams * TEAM_SAMPLES:
+            shares = partition(samples, teams)
+            if max(samples[share].sum() for share in shares) <= 1.1 * samples.sum() / teams:
+                return shares
+    return []
 
 
 class Backbone(nn.Module):
@@ -107,6 +122,14 @@ class Encoder(nn.Module):
 
     def forward(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
         """Packed frames (frames, spec.output_width), and each clip's number of frames."""
+        shares = _shares(np.array(list(map(len, waveforms)))) if self.int8 else []
+        if not shares:
+            return self._encode(waveforms)
+        encoded = side_by_side(lambda share: self._encode([waveforms[index] for index in share]), shares, len(shares))
+        clips = [clip for frames, lengths in encoded for clip in frames.split(lengths)]
+        return pack([clips[index] for index in np.concatenate(shares).argsort()])
+
+    def _encode(self, waveforms: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
         frames, lengths = self.front(waveforms)
         frames, spans = self.context(frames, Spans.of(lengths, frames.device))
         return frames, spans.lengths

@@ -8,6 +8,8 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from novadist.threads import side_by_side
+
 # Adding this to a float32 rounds it to an integer, and leaves that integer plus 128 in the lowest byte.
 _ROUNDER = 1.5 * 2**23 + 128
 HADAMARD = 16
@@ -94,10 +96,12 @@ class Int8Convolution(Int8Linear):
 
 def quantise(model: nn.Module, precision: torch.dtype) -> None:
     """Replace the linear layers and the wide convolutions. They give frames in `precision`."""
-    for name, layer in model.named_children():
+
+    def replace(name: str) -> None:
+        layer = model.get_submodule(name)
         if isinstance(layer, nn.Linear):
-            setattr(model, name, Int8Linear(layer.weight, layer.bias, precision))
+            model.set_submodule(name, Int8Linear(layer.weight, layer.bias, precision))
         elif isinstance(layer, nn.Conv1d) and layer.in_channels >= NARROWEST:
-            setattr(model, name, Int8Convolution(layer, precision))
-        else:
-            quantise(layer, precision)
+            model.set_submodule(name, Int8Convolution(layer, precision))
+
+    side_by_side(replace, [name for name, _ in model.named_modules()], torch.get_num_threads())

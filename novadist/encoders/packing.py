@@ -3,6 +3,7 @@
 Packed frames are a tensor (frames, width) together with `lengths`, the number of frames in each clip.
 """
 
+import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,18 @@ Count = TypeVar("Count", int, np.ndarray)
 def pack(clips: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
     """From each clip's frames (length, width) to packed frames and their lengths."""
     return torch.cat(list(clips)), [len(clip) for clip in clips]
+
+
+def partition(durations: np.ndarray, ranks: int) -> list[np.ndarray]:
+    """The positions, in order, that each of `ranks` takes, such that all hold about as much audio."""
+    if ranks == 1:
+        return [np.arange(len(durations))]
+    loads = [(0, rank) for rank in range(ranks)]
+    owner = np.zeros(len(durations), dtype=np.int64)
+    for position in np.argsort(-durations, kind="stable"):
+        load, owner[position] = loads[0]
+        heapq.heapreplace(loads, (load + int(durations[position]), loads[0][1]))
+    return [np.flatnonzero(owner == rank) for rank in range(ranks)]
 
 
 def sum_by(rows: Tensor, group: Tensor, groups: int) -> Tensor:

@@ -19,8 +19,9 @@ from novadist.data.chunks import CHUNK_CLIPS
 from novadist.data.clips import Clips, Windows
 from novadist.data.features import FeatureKind, Frames, tensors_digest
 from novadist.data.prefetching import prefetched
-from novadist.data.sampler import BatchSampler, partition
+from novadist.data.sampler import BatchSampler
 from novadist.encoders.encoder import Encoder, native_precision, uses_int8
+from novadist.encoders.packing import partition
 from novadist.encoders.pretrained import load_pretrained
 from novadist.model.head import ModelInput
 from novadist.progress import Listener

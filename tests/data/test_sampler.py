@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from novadist.data.clips import Clips, Windows
-from novadist.data.sampler import BatchSampler, partition
+from novadist.data.sampler import BatchSampler
+from novadist.encoders.packing import partition
 from novadist.evaluation.evaluation_pass import rank_batches
 
 lengths = st.lists(st.integers(1_600, 90_000), min_size=1, max_size=60).map(np.array)

@@ -25,6 +25,7 @@ from novadist.encoders.tail import CLUSTERS, ShortTail
 from novadist.errors import NovadistError
 from novadist.inference.saved import read_model_weights
 from novadist.preparation.synthetic import EMOTIONS, utterance
+from novadist.threads import sharing_cores
 from tests.encoders.test_families import architectures, clips, load
 from tests.encoders.test_silent_tail import with_tail_by_definition
 
@@ -90,10 +91,13 @@ def test_every_family_stays_near_float32(tiny_encoder, name, precision):
 
 @architectures
 @precisions
-def test_a_clip_gives_the_same_bits_in_any_batch(tiny_encoder, name, precision):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_clip_gives_the_same_bits_in_any_batch(tiny_encoder, name, precision, threads):
     encoder = in_int8(tiny_encoder(name), precision)
     batch = clips() * 5  # enough frames for several tiles
-    assert encoder(batch)[0].equal(torch.cat([encoder([clip])[0] for clip in clips()] * 5))
+    with sharing_cores(threads):
+        assert encoder(batch)[0].equal(torch.cat([encoder([clip])[0] for clip in clips()] * 5))
+        assert torch.get_num_threads() == threads
 
 
 @precisions

@@ -79,8 +79,8 @@ class FrontEnd(nn.Module):
             window = 2 * HOP * len(self.positions)
             waveforms = [pad(waveform, (0, min(LOOKAHEAD, window - len(waveform)))) for waveform in waveforms]
         lengths = [len(waveform) // HOP for waveform in waveforms]
-        # Each clip takes a multiple of four rows, so that it meets the same arithmetic wherever it lies.
-        steps, spans = Spans.of(lengths, device), Spans.of([length // 4 * 4 + 4 for length in lengths], device)
+        # Each clip takes a multiple of 16 rows, so that it meets the same arithmetic wherever it lies, in few shapes.
+        steps, spans = Spans.of(lengths, device), Spans.of([length // 16 * 16 + 16 for length in lengths], device)
         in_clip = (spans.position > 0) & (spans.position <= steps.sizes[spans.clip_index])
         mel = _log_mel(waveforms, steps, self.conv1.in_channels)
         rows = spans.starts[steps.clip_index] + steps.position + 2

@@ -37,11 +37,6 @@ class Evaluator:
         size, run = inputs.evaluation_batch_size, partial(phases.run, "scoring")
         self.outputs = EvaluationPass(learner, forward, inputs.stream, inputs.windows, size, inputs.ranks, run)
 
-    @property
-    def _only_head_runs(self) -> bool:
-        plan = self.inputs._plan
-        return self.inputs.frozen and plan is not None and plan.keeps_all
-
     def _frames(self, samples: np.ndarray) -> np.ndarray:
         return self.inputs.frame_counts(samples) * self.inputs.windows.counts(samples)
 
@@ -49,11 +44,11 @@ class Evaluator:
         """For clips of these `frames`, in a pass over `of` clips. Where only the head runs, short clips take fewer."""
         count = -(-len(frames) // self.outputs.batch_size)
         by_frames = -(-int(frames.sum()) // HEAD_BATCH_FRAMES)
-        return min(count, by_frames) if self._only_head_runs and of > LARGE_PASS else count
+        return min(count, by_frames) if self.inputs.only_head_runs and of > LARGE_PASS else count
 
     def parts(self, clips: Clips, left: np.ndarray) -> list[np.ndarray]:
         """This rank's batches of the positions in `clips` that are `left`."""
-        if not (self._only_head_runs and len(clips) > LARGE_PASS):
+        if not (self.inputs.only_head_runs and len(clips) > LARGE_PASS):
             return [left[part] for part in self.outputs.parts(len(left), len(clips))]
         # Each rank has few such batches, so one of long clips would keep all the others waiting.
         frames, ranks = self._frames(clips.samples), self.inputs.ranks
@@ -77,7 +72,7 @@ class Evaluator:
         def work(left: np.ndarray) -> Iterator[Rows]:
             is_left = np.bincount(left, minlength=len(target))
             unsolved, found = [group for group in groups if is_left[group.clips[0]]], []
-            if 0 < len(unsolved) < ranks.size and not self._only_head_runs:  # ranks with no group help to encode
+            if 0 < len(unsolved) < ranks.size and not self.inputs.only_head_runs:  # ranks with no group help to encode
                 found = [outputs.scattered(target, [np.concatenate(group) for group in unsolved])]
             return chain.from_iterable(solve(group, [*found]) for group in unsolved[ranks.rank :: ranks.size])
 

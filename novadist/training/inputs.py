@@ -89,11 +89,15 @@ class Inputs:
         return encoder
 
     @property
+    def only_head_runs(self) -> bool:
+        return self.frozen and self._plan is not None and self._plan.keeps_all
+
+    @property
     def evaluation_batch_size(self) -> int:
         """Clips in a pass without gradients. Where only the head runs, on a few frames each, many fit."""
         job, options = self.job, self.job.config.train
         size = max(8, 2 * options.batch_size // (self.ranks.size * options.accumulate))
-        if self.frozen and self._plan and self._plan.keeps_all:
+        if self.only_head_runs:
             longest = self.frame_counts(np.array([dataset.samples.max() for dataset in job.datasets])).max()
             return max(size, min(HEAD_BATCH_CLIPS, HEAD_BATCH_FRAMES // int(longest)))
         # A stop waits for the batch, and an encoder on a CPU gains nothing from a large one.

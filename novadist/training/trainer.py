@@ -15,6 +15,7 @@ from novadist.inference.saved import STATISTICS, write_statistics
 from novadist.progress import Listener, Progress, ignore
 from novadist.training.checkpoint_manager import CheckpointManager
 from novadist.training.engines import EngineFactory, select_engine
+from novadist.training.evaluator import Evaluator
 from novadist.training.export import export_model
 from novadist.training.initialisation import build_learner, build_method, initialise
 from novadist.training.inputs import Inputs, training_batches
@@ -22,7 +23,7 @@ from novadist.training.job import Job
 from novadist.training.learner import Learner, learning_rate_scale
 from novadist.training.objective import Objective
 from novadist.training.phases import Phases
-from novadist.training.scoring import Evaluator, label_free_score, summarise, take_snapshot
+from novadist.training.scoring import label_free_score, summarise, take_snapshot
 from novadist.training.step import CodeRevival, Passes
 from novadist.training.step_log import StepLog
 from novadist.training.stopping import Stopped

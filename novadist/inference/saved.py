@@ -109,7 +109,7 @@ def save_model(folder: Path, description: Description, weights: dict[str, Tensor
 
 def _from_hub(hub_id: str) -> Path:
     try:
-        return download(hub_id, ["model.json", WEIGHTS, LABELLED_AUDIO, STATISTICS])
+        return download(hub_id, ["model.json", "README.md", WEIGHTS, LABELLED_AUDIO, STATISTICS])
     except HubError as error:
         raise NovadistError(
             f"The model folder {hub_id} does not exist, and huggingface.co gave no model of that name ({error})."

@@ -80,6 +80,8 @@ class Int8Linear(nn.Module):
         precision = self.bias.dtype
         unsigned, scale = quantised(rotated(frames.flatten(0, -2)).to(precision))
         product = _product(unsigned, self.packed, self.scale, precision)
+        if precision == torch.bfloat16:  # in float32, whether that is fused would depend on a value's place
+            return torch.addcmul(self.bias, product, scale, out=product).unflatten(0, frames.shape[:-1])
         return product.mul_(scale).add_(self.bias).unflatten(0, frames.shape[:-1])
 
 

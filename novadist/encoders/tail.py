@@ -13,6 +13,8 @@ from torch.nn.functional import pad
 CLUSTERS = 48
 # At least this many rows after a clip are kept, and then all up to a multiple of the step.
 NEAR, STEP = 8, 16
+# The clusters' sums are kept from every so many rows on, so that a new length adds few rows to them.
+BLOCK = 128
 
 
 class Window(NamedTuple):
@@ -47,20 +49,31 @@ class ShortTail:
         self.weights = (scores - self.peak).exp().clamp_min(1e-20)
         self.clusters = _clusters(tail[0], self.weights, CLUSTERS)
         self._far: dict[int, Window] = {}
+        self._blocks: dict[int, Tensor] = {}
 
     def kept(self, length: int) -> int:
         """How many stored rows a clip of `length` frames takes as they are, its own places included."""
         kept = -(-(length + NEAR) // STEP) * STEP
         return kept if kept + CLUSTERS < self.tail.shape[2] else self.tail.shape[2]
 
+    def _sums(self, start: int) -> Tensor:
+        """(heads, clusters, 2 × head width + 1): the weighted keys and values from row `start` on, and their weight."""
+        if start in self._blocks:
+            return self._blocks[start]
+        end = (start // BLOCK + 1) * BLOCK
+        weights, clusters = self.weights[:, None, start:end], self.clusters[:, None, start:end]
+        members = torch.zeros(len(weights), CLUSTERS, weights.shape[2]).scatter_(1, clusters, weights)
+        sums = torch.cat([*(members @ part[:, start:end] for part in self.tail), members.sum(2, keepdim=True)], dim=2)
+        if end < self.tail.shape[2]:
+            sums += self._sums(end)
+        return self._blocks.setdefault(start, sums) if start % BLOCK == 0 else sums
+
     @torch.autocast("cpu", enabled=False)
     def far(self, kept: int) -> Window:
         """The clusters that stand for the rows from `kept` on. One that has no such row has a bias of −∞."""
         if kept not in self._far:
-            members = torch.zeros(len(self.weights), CLUSTERS, self.tail.shape[2] - kept)
-            members.scatter_(1, self.clusters[:, None, kept:], self.weights[:, None, kept:])
-            total = members.sum(2, keepdim=True)
-            rows = torch.stack([members @ part[:, kept:] for part in self.tail]) / total.clamp_min(1e-30)
+            keys, values, total = self._sums(kept).split(self.tail.shape[3], dim=2)
+            rows = torch.stack([keys, values]) / total.clamp_min(1e-30)
             self._far[kept] = Window(rows, (total.log() + self.peak[..., None] - rows[0] @ self.query).mT)
         return self._far[kept]
 

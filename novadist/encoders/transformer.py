@@ -17,6 +17,9 @@ from novadist.errors import NovadistError
 
 # Frames that the widest layers take at a time in eight bits, so that their outputs stay in the CPU's cache.
 TILE = 512
+# A layer keeps its whole tail if the short one moves its attention further. Two of Whisper-tiny's do, and none of the
+# default's.
+SHORT_TAIL_ERROR = 0.04
 
 
 def activation(name: str) -> nn.Module:
@@ -152,4 +155,7 @@ class Transformer(nn.Module):
         """`voice` (frames, width) is the front end's output for a sound whose queries are typical."""
         for attention, qkv in self._projections(voice):
             assert attention.tail is not None
-            attention.short_tail = ShortTail(attention.tail, qkv[:, 0])
+            short, spans = ShortTail(attention.tail, qkv[:, 0]), Spans.of([len(qkv)], qkv.device)
+            found, exact = (attend(qkv, spans, None, 0.0, tail) for tail in (short, attention.tail))
+            if (found - exact).norm() <= SHORT_TAIL_ERROR * exact.norm():
+                attention.short_tail = short

@@ -63,7 +63,7 @@ def _train(job: Job, phases: Phases, checkpoints: CheckpointManager, make_engine
     validate = partial(label_free_score, evaluator, stoppable=False)  # the step has no checkpoint yet
 
     listener(Progress("training", checkpoints.first_step, job.steps))
-    log = StepLog(objective, validate, partial(checkpoints.record, engine=engine, state=state), listener)
+    log = StepLog(objective, validate, lambda row: checkpoints.record(row, engine, state), listener)
     for batch, model_input in training_batches(inputs, checkpoints.first_step):
         step = batch.step + 1
         if step == 1 or (batch.step % job.steps_per_epoch == 0 and method.refreshes_each_epoch):

@@ -108,7 +108,7 @@ def test_real_weights_keep_what_tells_clips_apart(precision):
     encoder = in_int8(folder, precision, layers=2, normalise=True)
     rough = encoder(voices())[0]
     ours, theirs = clip_means(rough.float(), lengths), clip_means(exact, lengths)
-    assert error(ours - theirs.mean(0), theirs - theirs.mean(0)) < 0.15  # a cosine of 0.99
+    assert error(ours - theirs.mean(0), theirs - theirs.mean(0)) < 0.1
     assert rough[-lengths[-1] :].equal(encoder(voices()[-1:])[0])
 
 

@@ -39,6 +39,7 @@ from novadist.adaptation.methods import voting
 from novadist.collectives import Collectives
 from novadist.data.dataset import Dataset
 from novadist.data.index import read_index, write_index
+from novadist.encoders.encoder import native_precision
 from novadist.text import counted, markdown_table
 from novadist.training import scoring, trainer
 from novadist.training.config import load_config
@@ -99,7 +100,10 @@ def repeated(dataset: Path, clips: int, work: Path) -> Path:
 def settings(source: Path, target: Path, folder: Path) -> list[str]:
     paths = {"data.source": source, "data.target": target, "run.dir": folder / "run"}
     paths |= {"data.cache_dir": folder / "cache"}
-    return [*(f"{key}={path}" for key, path in paths.items()), "encoder.name=whisper-tiny", "encoder.layers=1"]
+    # Floats, as on a GPU. One narrow layer on quarter seconds is also too little work for eight bits to pay.
+    precision = "bf16" if native_precision(torch.device("cpu")) == torch.bfloat16 else "fp32"
+    encoder = ["encoder.name=whisper-tiny", "encoder.layers=1", f"train.precision={precision}"]
+    return [*(f"{key}={path}" for key, path in paths.items()), *encoder]
 
 
 class Meter:

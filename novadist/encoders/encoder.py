@@ -81,6 +81,11 @@ class Encoder(nn.Module):
             # Named `context` because stored models and checkpoints name its tensors so.
             self.context = Backbone(family(spec.family).transformer(spec), spec, precision)
 
+    def shorten_tails(self) -> None:
+        """While the weights are in float32, so that every machine and an export find the same clusters."""
+        if self.spec.silent_tail:
+            self.context.transformer.shorten_tails(self.front_end([family(self.spec.family).reference_voice()]))
+
     def prepare_for_inference(self, int8: bool = False) -> None:
         """Cast and lay out the weights once, as each call would otherwise do again. They cannot be saved after it.
 
@@ -88,9 +93,8 @@ class Encoder(nn.Module):
         """
         self.requires_grad_(False)
         self.int8 = int8
-        if int8 and self.spec.silent_tail:  # first, in float32, so that every machine and an export find its clusters
-            self.context.transformer.shorten_tails(self.front_end([family(self.spec.family).reference_voice()]))
         if int8:
+            self.shorten_tails()
             quantise(self, self.precision)
         for layer in self.modules():
             # The convolution on the raw waveform stays in float32, since its norm is folded into it in float64.

@@ -66,14 +66,19 @@ def quantised(rows: Tensor, largest: int = 127) -> tuple[Tensor, Tensor]:
     return wide.mul_(scale.float().reciprocal()).add_(_ROUNDER).view(torch.int32).to(torch.uint8), scale
 
 
+def quantised_weight(weight: Tensor, largest: int = 127) -> tuple[Tensor, Tensor]:
+    """`weight` (outputs, inputs), rotated and as signed bytes, and each output's scale."""
+    unsigned, scale = quantised(rotated(weight), largest)
+    return unsigned.bitwise_xor_(128).view(torch.int8), scale[:, 0]
+
+
 class Int8Linear(nn.Module):
     """Stands in for a frozen linear layer."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, precision: torch.dtype) -> None:
         super().__init__()
-        unsigned, scale = quantised(rotated(weight), _largest_weight())
-        self.packed = torch.ops.onednn.qlinear_prepack(unsigned.bitwise_xor_(128).view(torch.int8), None)
-        self.scale = scale[:, 0]
+        signed, self.scale = quantised_weight(weight, _largest_weight())
+        self.packed = torch.ops.onednn.qlinear_prepack(signed, None)
         self.bias = (torch.zeros(len(weight)) if bias is None else bias).to(precision, copy=True)
 
     def forward(self, frames: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from novadist.encoders.int8 import HADAMARD, NARROWEST, hadamard, quantised, rotated
+from novadist.encoders.int8 import HADAMARD, NARROWEST, hadamard, quantised_weight
 from novadist.encoders.packing import Spans
 from novadist.encoders.tail import ShortTail
 from novadist.encoders.transformer import Attention
@@ -18,9 +18,8 @@ class Int8Linear(nn.Module):
     def __init__(self, original: nn.Linear) -> None:
         super().__init__()
         self.rotation = torch.eye(1) if original.in_features % HADAMARD else hadamard().clone()
-        unsigned, scales = quantised(rotated(original.weight))
-        self.weight = nn.Buffer(unsigned.bitwise_xor_(128).view(torch.int8).T.contiguous())
-        self.scales = nn.Buffer(scales[:, 0])
+        signed, scales = quantised_weight(original.weight)
+        self.weight, self.scales = nn.Buffer(signed.T.contiguous()), nn.Buffer(scales)
         self.bias = nn.Buffer(torch.zeros(len(scales)) if original.bias is None else original.bias.data)
 
     def forward(self, frames: Tensor) -> Tensor:

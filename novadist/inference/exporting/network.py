@@ -32,9 +32,8 @@ class Network(nn.Module):
         self.encoder, self.head = model.encoder, model.head
         self.temperature = model.description.calibration.temperature
         spec = self.encoder.spec
-        if int8 and spec.silent_tail:
-            voice = self.encoder.front_end([family(spec.family).reference_voice()])
-            self.encoder.context.transformer.shorten_tails(voice)
+        if int8:
+            self.encoder.shorten_tails()
         replace_modules(self.encoder, family(spec.family).frame_count(spec, window))
         if int8:
             quantise(self.encoder)
